@@ -77,4 +77,4 @@ def test_the_alert_rules_use_real_metrics_and_the_docs_list_them_all():
     names = {metric.name for metric in METRICS}
     used = set(re.findall(r"shardjoin_(\w+)", (DEPLOY / "alerts.yaml").read_text()))
     assert used and used <= names
-    assert names <= set(re.findall(r"`(\w+)`", (DEPLOY.parent / "docs/operations.md").read_text()))
+    assert names <= set(re.findall(r"`(\w+)`", (DEPLOY.parent / "docs/operations/monitoring.md").read_text()))
