@@ -1,19 +1,21 @@
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-import urllib.request
-import uuid
 from contextlib import suppress
 
 import pytest
 from seeds import IS_THOROUGH
+from services.s3_server import Minio, new_bucket, uri_of
 
 os.environ["TZ"] = "UTC"
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 time.tzset()
+
+_HAS_MINIO = bool(shutil.which("minio")) or os.environ.get("CI") == "true"
 
 
 def _has_room_in_memory():
@@ -46,8 +48,22 @@ def here(tmp_path, monkeypatch):
     return tmp_path
 
 
+@pytest.fixture
+def s3_server():
+    """A real server for one test, which may kill it and start it again."""
+    if not _HAS_MINIO:
+        pytest.skip("minio is not on the PATH. conda-forge has it as minio-server.")
+    with Minio() as server:
+        yield server
+
+
 @pytest.fixture(scope="session")
 def s3_endpoint():
+    """A real server if there is one, as in CI, and else a mock."""
+    if _HAS_MINIO:
+        with Minio() as server:
+            yield server.endpoint
+        return
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(port)]
@@ -66,10 +82,7 @@ def s3_endpoint():
 @pytest.fixture
 def s3_uri(s3_endpoint):
     """A folder in a new bucket. The keys are in the URI."""
-    bucket = f"b{uuid.uuid4().hex}"
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    direct.open(urllib.request.Request(f"http://{s3_endpoint}/{bucket}", method="PUT")).close()
-    return f"s3://AKIDEXAMPLE:topsecretkey@{bucket}/data?scheme=http&region=us-east-1&endpoint_override={s3_endpoint}"
+    return uri_of(s3_endpoint, f"{new_bucket(s3_endpoint)}/data")
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from harness import Background, plan_of, run_plan, shardjoin, wait_for
+from services.s3_server import SECRET_KEY as SECRET
 
 from shardjoin.cli.flags import ScriptFlags, settings_of
 from shardjoin.cluster.launch.run import RunOptions, state_folder_of
@@ -16,7 +17,6 @@ from shardjoin.connectors.storage.listing import list_files
 from shardjoin.connectors.storage.s3 import configured, without_keys
 from shardjoin.plan.core.errors import UserError
 
-SECRET = "top/secret+key@%41"
 KEYS = {"s3.access-key": "AKIDEXAMPLE", "s3.secret-key": SECRET}
 JOB = """CREATE TABLE i (n INT) WITH ('connector' = 'filesystem', 'path' = 's3p://BUCKET/in', 'format' = 'json');
 CREATE TABLE o (n INT) WITH ('connector' = 'filesystem', 'path' = 's3n://BUCKET/out', 'format' = 'json');
@@ -104,7 +104,7 @@ def test_where_the_store_is(options, uri, expected):
 def test_a_wrong_option_is_refused_without_its_value(options, message):
     with pytest.raises(UserError, match=message) as caught:
         arguments(options)
-    assert "top/secret" not in str(caught.value)
+    assert "topsecretkey" not in str(caught.value)
 
 
 @pytest.mark.parametrize("scheme", ["s3a", "s3p"])
