@@ -12,7 +12,7 @@ from ...shards.operators.enricher import UNMATCHED
 from ..protocol.job import JobGraph, WorkerId
 from ..protocol.messages import PartitionId, Report, Reporter
 from ..protocol.recent import RecentCounts, strays_counter
-from ..protocol.status import JoinStatus, RowCounts, SnapshotStatus, Status, StrayPartition, WorkerStatus
+from ..protocol.status import JoinStatus, RowCounts, SnapshotStatus, StageStatus, Status, StrayPartition, WorkerStatus
 
 Reports = Mapping[Reporter, Report]
 
@@ -27,7 +27,9 @@ class Statistics:
         self._job = job
         self._began_cpu_s: float | None = None
         self.counters = Counter(saved)
-        self._latest: Reports = {}
+        self._latest: dict[Reporter, Report] = {}  # each one's last, since not all report in every round
+        self._taken = Counter[int | str]()  # rows by stage
+        self._at_start = Counter(saved)
         if self.counters["shards"] != job.layout.shards:  # each shard now has other keys
             self.counters = Counter({name: count for name, count in saved.items() if not name.startswith("shard ")})
             self.counters["shards"] = job.layout.shards
@@ -43,19 +45,21 @@ class Statistics:
         for index in self._job.plan.reloaded:
             self.counters["rows_in"] -= self.counters[f"{index}.rows"]
             for name in [name for name in self.counters if name.startswith(f"{index}.")]:
-                del self.counters[name]
+                del self.counters[name], self._at_start[name]
 
     def note_round(self, reports: Reports) -> None:
-        self._latest, self._began_cpu_s = reports, self._began_cpu_s or time.process_time()
+        self._latest.update(reports)
+        self._began_cpu_s = self._began_cpu_s or time.process_time()
         self.counters["rounds"] += 1
-        for (worker, _), report in reports.items():
+        for (worker, stage), report in reports.items():
             self.counters.update(report.counters)
+            self._taken[stage] += report.rows_in
             self.counters[f"{worker}.rows_in"] += report.rows_in + report.counters["rows_in"]
             if worker.role == "router":
                 self._note_input(report)
             elif rejected := report.counters["rejected_rows"]:
                 self._recent.add(RowCounts(rejected_rows=rejected), _now_s())
-        shards = [report for (worker, _), report in reports.items() if worker.role == "shard"]
+        shards = [report for (worker, _), report in self._latest.items() if worker.role == "shard"]
         self.counters |= Counter(
             peak_rows_held=sum(report.peak_rows_held for report in shards),
             peak_bytes_held=sum(report.peak_bytes_held for report in shards),
@@ -85,6 +89,8 @@ class Statistics:
             rows_held=sum(shard.rows_held for shard in shards),
             coordinator_cpu_s=time.process_time() - self._began_cpu_s if self._began_cpu_s else 0.0,
             joins=tuple(self._join(i, join, (hot_keys or {}).get(i, ())) for i, join in self._job.plan.joins.items()),
+            stages=self._stages(),
+            rows_by_output=tuple(self._since_start(f"output {index}") for index in range(len(self._job.plan.outputs))),
             routers=self._workers("router"),
             shards=shards,
             aggregators=self._workers("aggregator"),
@@ -121,6 +127,23 @@ class Statistics:
         rows, matched, again, pairs = (self.counters[f"{index}.{name}"] for name in names)
         return JoinStatus(str(join.place or ""), rows, matched, again, pairs, hot_keys)
 
+    def _stages(self) -> tuple[StageStatus, ...]:
+        by_stage: dict[int | str, list[Report]] = defaultdict(list)
+        for (_, stage), report in self._latest.items():
+            by_stage[stage].append(report)
+        return tuple(
+            StageStatus(
+                self._taken[index] if stage.inputs else self._since_start(f"{index}.rows"),
+                sum(report.rows_held for report in by_stage[index]),
+                sum(report.bytes_held for report in by_stage[index]),
+                _lowest_watermark_ms(by_stage[index]),
+            )
+            for index, stage in enumerate(self._job.plan.stages)
+        )
+
+    def _since_start(self, counter: str) -> int:
+        return self.counters[counter] - self._at_start[counter]
+
     def _workers(self, role: Role) -> tuple[WorkerStatus, ...]:
         return tuple(self._worker(worker) for worker in self._job.workers if worker.role == role)
 
@@ -131,9 +154,13 @@ class Statistics:
             sum(report.rows_held for report in reports),
             sum(report.bytes_held for report in reports),
             max((report.file_bytes for report in reports), default=0),
-            min((report.watermark_ms for report in reports if report.watermark_ms is not None), default=None),
+            _lowest_watermark_ms(reports),
             max((report.cpu_s for report in reports), default=0.0),
         )
+
+
+def _lowest_watermark_ms(reports: list[Report]) -> int | None:
+    return min((report.watermark_ms for report in reports if report.watermark_ms is not None), default=None)
 
 
 def _row_counts(counters: Counter[str]) -> RowCounts:

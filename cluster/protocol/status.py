@@ -68,6 +68,16 @@ class WorkerStatus:
 
 
 @dataclass(frozen=True)
+class StageStatus:
+    """Over all its partitions. `rows_in` counts from the last start or recovery. A scan's partitions have its time."""
+
+    rows_in: int = 0
+    rows_held: int = 0
+    bytes_held: int = 0
+    watermark_ms: int | None = None
+
+
+@dataclass(frozen=True)
 class JoinStatus:
     """The figures of the join's outer side, or else of its left side."""
 
@@ -120,6 +130,8 @@ class Status:
     restarts: int = 0
     seconds: float = 0.0
     joins: tuple[JoinStatus, ...] = ()
+    stages: tuple[StageStatus, ...] = ()
+    rows_by_output: tuple[int, ...] = ()  # since the last start or recovery
     routers: tuple[WorkerStatus, ...] = ()
     shards: tuple[WorkerStatus, ...] = ()
     aggregators: tuple[WorkerStatus, ...] = ()

@@ -241,6 +241,7 @@ class Worker:
 
     def _deliver(self, index: int, rows: pa.RecordBatch) -> None:
         self._counters["rows_out"] += len(rows)
+        self._counters[f"output {index}"] += len(rows)
         self._latest[index] = rows
         if is_shown(self._job.plan.outputs[index]):
             self._shown_bytes += rows.nbytes
