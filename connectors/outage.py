@@ -15,6 +15,7 @@ from .options import TableOptions
 
 _Result = TypeVar("_Result")
 
+STATE_FOLDER = ""  # stands where a table's name does, since no table has this one
 _STEP_S, _LONGEST_PAUSE_S, _REMINDER_S = 0.1, 5.0, 60
 _NOTE = re.compile(r"Table (.+?) (?:(waits): .*|answers again\.)", re.DOTALL)
 _log = logging.getLogger("shardjoin")
@@ -47,7 +48,7 @@ def wait_out(table: str, request: Callable[[], _Result]) -> _Result:
                 if _gives_up.get()():
                     raise
                 cause = error.cause if isinstance(error, UnreachableError) else str(error)
-                _waits[thread] = f"Table {table} waits: {cause.rstrip('.')}."
+                _waits[thread] = f"{_subject(table)} waits: {cause.rstrip('.')}."
                 if time.monotonic() >= reminder_s:
                     _log.warning("%s", _waits[thread])
                     reminder_s = time.monotonic() + _REMINDER_S
@@ -58,10 +59,14 @@ def wait_out(table: str, request: Callable[[], _Result]) -> _Result:
                 pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
             else:
                 if reminder_s:
-                    _log.warning("Table %s answers again.", table)
+                    _log.warning("%s answers again.", _subject(table))
                 return result
     finally:
         _waits.pop(thread, None)
+
+
+def _subject(table: str) -> str:
+    return "The state folder" if table == STATE_FOLDER else f"Table {table}"
 
 
 @contextmanager

@@ -25,6 +25,7 @@ from ..snapshots import filter_history, lineage
 from ..snapshots.published_output import require_output
 from ..snapshots.state_folder import Manifest
 from ..supervisor.opening import Decision, Opening
+from ..supervisor.stores import check_state_store, explaining_store_faults
 from ..supervisor.supervisor import Event, Host, InlineHost, Note, Supervisor
 from ..supervisor.write_faults import explaining_write_faults
 from .savepoints import SavepointOpening, refuse_if_succeeded
@@ -58,14 +59,18 @@ class Run:
         self.options, self.record = options, record and replace(record, shards=options.shards)
         self.job = JobGraph(options.name, anchored(plan), Layout(), state_folder_of(plan, options))
         self._notes: deque[str] = deque()
-        self._opening = _opening(self.job, options)
-        self._keep_without_firing()
-        if not self._opening.needs_state and not options.submitted:
-            self.job = replace(self.job, state=None)
-        self._decision = self._decide_without_filters() or self._opening.decide_at_once()
-        if self.job.state:
-            refuse_if_succeeded(self.job.state, self._decision.manifest)
-            require_output(self._decision.run_of(self.job))
+        with explaining_store_faults(options.name):
+            self._opening = _opening(self.job, options)
+            keeps_state = self._opening.needs_state or options.submitted
+            if keeps_state:
+                check_state_store(self.job.state)
+            self._keep_without_firing()
+            if not keeps_state:
+                self.job = replace(self.job, state=None)
+            self._decision = self._decide_without_filters() or self._opening.decide_at_once()
+            if self.job.state:
+                refuse_if_succeeded(self.job.state, self._decision.manifest)
+                require_output(self._decision.run_of(self.job))
         self._supervisor: Supervisor | None = None
         self._journal: Journal | None = None
         self._early_stop: bool | None = None
@@ -90,7 +95,7 @@ class Run:
     def events(self, host: Host | None = None) -> Generator[Event, None, None]:
         """Runs the job. Closing the iterator abandons it, as a crash would, but leaves no process behind."""
         scratch.sweep()
-        with ExitStack() as stack:
+        with ExitStack() as stack, explaining_store_faults(self.job.name):
             stack.enter_context(closing(self._opening))
             if host is None:
                 host = self._ray_host(stack) if self.on_ray else InlineHost()

@@ -101,7 +101,7 @@ def _published(job: KnownJob, sinks: Mapping[str, Table]) -> Manifest:
 def refuse_if_succeeded(state: Folder, manifest: Manifest, by_other_than: Folder | None = None) -> None:
     """Only one job may go on in a run's output."""
     name = _SUCCESSOR.format(run_id=manifest.run_id)
-    with suppress(OSError):
+    with suppress(FileNotFoundError, NotADirectoryError):
         if (successor := state.read(name).to_pybytes().decode()) != str(by_other_than):
             cause = (
                 f"the job in {successor} has gone on in this job's output from a savepoint; another would double it."
@@ -227,8 +227,8 @@ class SavepointOpening(Opening):
             if self._origin and is_live(view := KnownJob(self._origin).view()):
                 cause = f"{view['name']} still writes to {sink.identity}, so each row would be written twice."
                 raise UserError(place, cause, "Stop it and take a new savepoint, or write somewhere else.")
-        if self._origin:
-            refuse_if_succeeded(self._origin, saved, by_other_than=self._job.state)
+            if self._origin:
+                refuse_if_succeeded(self._origin, saved, by_other_than=self._job.state)
         contents, then = sink.contents(), (saved.contents or {}).get(name)
         if contents is not None and contents == then:
             return ""

@@ -25,6 +25,7 @@ from ..snapshots import lineage
 from ..snapshots.filter_history import newest_of
 from ..snapshots.state_folder import Manifest, StateFolder
 from ..workers.lookups import check_lookups
+from .stores import check_table_stores
 
 _FRESH = (
     "Undo the change to resume. Or pass --fresh, which forgets the snapshot and reads all input again; "
@@ -104,6 +105,7 @@ class Opening:
             return Decision(prior, f"resumes once table {vars(outage)['table']} answers.", is_provisional=True)
 
     def check_tables(self) -> None:
+        check_table_stores(self._job.plan)
         self.check_sinks()
         check_lookups(self._job.plan)
 

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from ...connectors.base import OutageError
 from ...connectors.outage import Outages, giving_up_when, wait_out
-from ...plan.core.errors import JobError, ShardjoinError
+from ...connectors.storage.store_faults import is_outage
+from ...plan.core.errors import JobError, ShardjoinError, UserError
 from ..change.change import Change
 from ..coordinator.coordinator import Coordinator, Progress, Start
 from ..coordinator.replayer import make_coordinator
@@ -25,6 +26,7 @@ from ..snapshots.state_folder import Manifest, Stamp, StateFolder
 from ..workers.runtime import InlineRuntime, Ref, Runtime
 from .failures import Failure
 from .opening import Decision, Opening, discard_staged
+from .stores import check_state_store, check_table_stores
 from .write_faults import explaining_write_faults, lasting_fault
 
 _TRIES = 10  # in a row, with no new snapshot between them
@@ -133,7 +135,11 @@ class Supervisor:
             yield Note(f"{self._job.name} {decision.note}")
         with closing(HeldBack(self._job.plan)) as held_back:
             status = yield from self._see_through(decision.manifest, held_back)
-            require_output(self._job, forget=status.state == "finished")
+            try:
+                require_output(self._job, forget=status.state == "finished")
+            except OSError as fault:
+                if status.state == "finished" or not is_outage(fault):  # else the resume looks
+                    raise
             if status.state == "finished" and not decision.manifest.finished:
                 with explaining_write_faults(self._job.name):
                     yield from held_back.release()
@@ -173,6 +179,8 @@ class Supervisor:
                 yield Note(f"{self._job.name} is recovering from its last snapshot, after {failures[-1].text}.")
                 yield self._timed(self._status_at(manifest, "recovering"))
                 self._wait(min(_FIRST_WAIT_S * 2 ** (len(failures) - 1), _LONGEST_WAIT_S))
+                if issubclass(failures[-1].kind, OSError):
+                    self._await_stores()
             if self._stopping:
                 return self._status_at(manifest, "stopped")
         yield Note(f"{self._job.name} cannot take a snapshot during the outage, so its last one stands.")
@@ -280,6 +288,12 @@ class Supervisor:
         for _ in range(round(seconds / _FIRST_WAIT_S)):
             if not self._stopping:
                 self._host.sleep(_FIRST_WAIT_S)
+
+    def _await_stores(self) -> None:
+        """An outage uses up no tries. A store that refuses the job is left to the next one, which says so."""
+        with giving_up_when(lambda: self._stopping), suppress(OutageError, UserError):
+            wait_out("", lambda: check_state_store(self._job.state))
+            wait_out("", lambda: check_table_stores(self._job.plan))
 
     def _status_at(self, manifest: Manifest, state: JobState) -> Status:
         return replace(Statistics(self._job, manifest.counters).status(), state=state)

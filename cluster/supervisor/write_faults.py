@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ...connectors.storage.folder import REFUSALS
+from ...connectors.storage.store_faults import is_refusal
 from ...plan.core.errors import JobError
 from ..protocol.scratch import scratch_root
 
@@ -40,7 +40,7 @@ def lasting_fault(fault: Exception, job: str) -> JobError | None:
     said = str(fault).rstrip(" .")  # an object store's error names the bucket and the key
     if _STORE_IS_FULL.search(said):
         return JobError(job, f"the store takes no more: {said}.", "Make room, or raise its quota.")
-    if any(word in said for word in REFUSALS):
+    if is_refusal(fault):
         return JobError(job, f"the store refuses the job: {said}.", "Check the path, and the keys that the job has.")
     return None
 

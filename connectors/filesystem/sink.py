@@ -5,6 +5,7 @@ import os
 import posixpath
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -25,6 +26,7 @@ from .published_files import START_OVER, Published, files_of, prefix_of, require
 from .table import FileTable
 
 _OPEN_FILES = 200  # for each writer; well below the usual limit of 1,024 descriptors
+_CLOSING_THREADS = 32
 _MAX_NAME_BYTES = 255
 _PIECE_BYTES = 16 << 20  # a file's size is looked at after each piece of rows
 
@@ -52,6 +54,7 @@ class FileSink(Sink):
         if self._files.format.charset != "utf-8":
             raise UserError(table.place, "output is always UTF-8.", f"Remove the charset option of {table.name}.")
         self.gathers = self._files.rolling.holds_rows or self._files.commit is not None
+        self._writers: list[_FileWriter] = []
 
     @cached_property
     def identity(self) -> str:  # type: ignore[override]  # parsing a URI may use the network
@@ -79,7 +82,8 @@ class FileSink(Sink):
         return hashlib.sha256(os.fsencode(listing)).hexdigest() if listing else ""
 
     def writer(self, delivery: Delivery) -> Writer:
-        return _FileWriter(self._files, self._staging(delivery), delivery)
+        self._writers.append(writer := _FileWriter(self._files, self._staging(delivery), delivery))
+        return writer
 
     def partition_ends(self, plan: Plan, output: Output) -> PartitionEnds | None:
         if self._files.commit is None or plan.finite:
@@ -140,6 +144,10 @@ class FileSink(Sink):
 
     def forget_published(self, delivery: Delivery) -> None:
         delivery.folder.delete(Published.name(delivery))
+
+    def close(self) -> None:
+        while self._writers:
+            self._writers.pop().abandon()
 
     def _staging(self, delivery: Delivery) -> Folder:
         return self._files.connect() / f".staging-{delivery.run_id}"
@@ -237,6 +245,12 @@ class _OpenFile:
     stream: pa.NativeFile
     encoder: FileEncoder
 
+    def end(self) -> int:
+        """Gives the file's size. The stream is closed even if this fails."""
+        with self.stream:
+            self.encoder.close()
+            return int(self.stream.tell())
+
 
 class _FileWriter(Writer):
     def __init__(self, files: FileTable, staging: Folder, delivery: Delivery) -> None:
@@ -275,6 +289,13 @@ class _FileWriter(Writer):
                     self._staging.sync(path)
         return staged
 
+    def abandon(self) -> None:
+        """Arrow would end an open upload when it is collected, and at the end of a process that waits for ever."""
+        files, self._open = self._open.values(), {}
+        if files and not self._staging.is_local:
+            with ThreadPoolExecutor(_CLOSING_THREADS) as pool:  # in an outage, each takes seconds to fail
+                pool.map(_OpenFile.end, files)
+
     def _begin(self, partition: str, tag: str) -> _OpenFile:
         for name in partition.split("/"):
             if len(name.encode()) > _MAX_NAME_BYTES:
@@ -302,9 +323,7 @@ class _FileWriter(Writer):
 
     def _close(self, partition: str) -> None:
         file = self._open.pop(partition)
-        file.encoder.close()
-        size = file.stream.tell()
-        file.stream.close()
+        size = file.end()
         self._staging.sync(f"{self._staging.path}/{file.name}")
         self._closed.append({"name": file.name, "size": size, "partition": partition})
 

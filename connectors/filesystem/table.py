@@ -10,9 +10,10 @@ from ...plan.core.errors import UserError
 from ...plan.core.types import BIGINT, STRING, TIMESTAMP_LTZ
 from ..formats.base import file_format, public
 from ..options import TableOptions
-from ..storage.folder import REFUSALS, Folder
+from ..storage.folder import Folder
 from ..storage.listing import Listed, Walk, path_of
 from ..storage.locations import as_written
+from ..storage.store_faults import is_refusal
 from .commit_policy import CommitPolicy
 from .partition_values import PartitionValues
 from .rolling_policy import RollingPolicy
@@ -93,7 +94,7 @@ class FileTable:
         try:
             yield
         except OSError as error:
-            if not isinstance(error, PermissionError) and not any(word in str(error) for word in REFUSALS):
+            if not isinstance(error, PermissionError) and not is_refusal(error):
                 raise
             fix = "Check the path, and the permissions or keys that the job has."
             raise self.options.error("path", f"{self.name_of()} cannot be used: {error}", fix) from None

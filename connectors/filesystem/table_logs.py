@@ -4,7 +4,6 @@ import json
 import posixpath
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import cached_property
 from urllib.parse import unquote
 
@@ -13,6 +12,7 @@ from pyarrow import fs
 from ...plan.core.errors import UserError
 from ..storage.folder import Folder
 from ..storage.listing import Listed, describe, path_of
+from ..storage.store_faults import is_outage
 
 READ_ALL = "source.read-all-files"
 
@@ -79,11 +79,16 @@ class TableLogs:
         return found
 
     def _names_in(self, path: str) -> Iterator[str]:
-        with suppress(OSError):  # it may not exist, or be closed to us
-            for info in self._folder.filesystem.get_file_info(fs.FileSelector(path)):
-                yield info.path
-                if info.base_name in _LOG_FOLDERS and not info.is_file:
-                    yield from self._names_in(info.path)
+        try:
+            found = self._folder.filesystem.get_file_info(fs.FileSelector(path))
+        except OSError as error:
+            if is_outage(error):  # taken for plain files, a table would give rows that its log has removed
+                raise
+            return  # it may not exist, or be closed to us
+        for info in found:
+            yield info.path
+            if info.base_name in _LOG_FOLDERS and not info.is_file:
+                yield from self._names_in(info.path)
 
     def _delta_files(self, root: str, listed: set[str], is_read: Callable[[str], bool]) -> set[str]:
         from .delta_log import UnreadableLogError, live_files

@@ -14,9 +14,6 @@ from pyarrow import fs
 
 from .s3 import open_uri
 
-# Words in an object store's errors. Trying again would meet the same answer.
-REFUSALS = ("ACCESS_DENIED", "INVALID_ACCESS_KEY_ID", "SIGNATURE_DOES_NOT_MATCH", "NO_SUCH_BUCKET", "ExpiredToken")
-
 
 @contextmanager
 def writing(place: object) -> Iterator[None]:

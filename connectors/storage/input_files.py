@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyarrow import fs
 
 from ...plan.core.errors import UserError
+from .store_faults import is_store_fault
 
 _CODECS = {".gz": "gzip", ".gzip": "gzip", ".bz2": "bz2", ".zst": "zstd", ".zstd": "zstd", ".lz4": "lz4"}
 _STEP_BYTES = 1 << 20
@@ -130,7 +131,7 @@ class StreamedFile(StoredFile):
         except UnicodeError:
             raise UserError(self.name, f"this file is not {self._charset} text.", "Name its true encoding.") from None
         except OSError as error:
-            if not any(word in str(error).lower() for word in ("compress", "inflate")):
+            if is_store_fault(error) or not any(word in str(error).lower() for word in ("compress", "inflate")):
                 raise
             cause = f"this file is cut short, damaged, or not {self._codec}: {error}"
             raise UserError(self.name, cause, "Copy it again, or mend the ending of its name.") from None

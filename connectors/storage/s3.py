@@ -21,6 +21,13 @@ def is_s3(location: str) -> bool:
     return bool(_URI.fullmatch(location))
 
 
+def endpoint_of(location: str) -> str:
+    """The store of an S3 URI, as messages name it."""
+    query = _query(uri) if (uri := _URI.fullmatch(location)) else {}
+    endpoint = query.get("endpoint_override")
+    return f"S3 at {query.get('scheme') or 'https'}://{endpoint}" if endpoint else "S3"
+
+
 def configured(location: str, settings: S3Settings) -> str:
     """What the URI says itself stands, and one that names another store takes nothing from the options."""
     if not (uri := _URI.fullmatch(location)):

@@ -13,6 +13,7 @@ from ....plan.core.types import SqlType
 from ....plan.stages.tables import Field, schema_of
 from ...base import Decoded, Record
 from ...options import TableOptions
+from ...storage.store_faults import is_store_fault
 from ..arrays import entries_of, relist
 from ..base import FileEncoder, FileFormat, InputFile, Part, batch_of, encode_json_lines
 from ..conversion import Converter
@@ -197,7 +198,7 @@ def _explained(file: InputFile) -> Iterator[None]:
         yield
     except (pa.ArrowInvalid, OSError) as error:
         # Arrow calls damage an OSError too, but gives it no number. A store's own faults may pass.
-        if getattr(error, "errno", None) or any(word in str(error) for word in ("AWS Error", "google::cloud", "HDFS")):
+        if getattr(error, "errno", None) or is_store_fault(error):
             raise
         fix = "Check 'format', and keep other files out of the folder or start their names with an underscore."
         raise UserError(file.name, f"this file is damaged, or is not Parquet: {str(error).strip()}", fix) from None
