@@ -27,7 +27,7 @@ from .physical.dimension import mark_dimensions
 from .physical.firing import asked_firing, firing_of_updates, firings_upstream, hold_watermarks_back, without_late_rows
 from .physical.outputs import Target, insert_into, merge_inserts, require_unwritten, visible
 from .physical.partition_filters import add_partition_filters
-from .physical.pruning import drop_idle_projections, prune_columns
+from .physical.pruning import drop_idle_projections, prune_columns, prune_members
 from .physical.staging import Stager
 from .physical.steps import pass_on_rejection
 from .physical.upsert import plan_upsert
@@ -61,6 +61,7 @@ Role = Literal["source", "sink"]
 PASSES: Sequence[Callable[[Plan], Plan]] = (
     prune_columns,
     drop_idle_projections,
+    prune_members,
     add_partition_filters,
     mark_dimensions,
     hold_watermarks_back,

@@ -52,7 +52,8 @@ class Key:
         wanted = set(self._columns_in(_columns(scan))) - {name for name, _ in scan.computed.columns}
         added = [field for field in scan.table.fields if field.name in wanted]
         columns = (*scan.computed.columns, *((field.name, Column(field.name, field.type)) for field in added))
-        fields = tuple(field for field in scan.table.fields if field in (*scan.fields, *added))
+        read = {field.name: field for field in (*scan.fields, *added)}
+        fields = tuple(read[field.name] for field in scan.table.fields if field.name in read)
         return replace(scan, fields=fields, computed=Project(columns))
 
     def found_in(self, rows: pa.RecordBatch) -> Mask:

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ...plan.core.arrays import Ints, Mask, as_mask
+from ...plan.core.arrays import Ints, Mask, as_mask, codes_of
 
 _CACHED_BYTES = 1 << 18
 
@@ -15,22 +15,13 @@ def matches(values: pa.Array, pattern: str) -> Mask:
 
 
 def offsets_of(values: pa.Array) -> NDArray[np.int32]:
-    """Where each string begins in the array's buffer, and where the last one ends."""
-    return np.frombuffer(values.buffers()[1], np.int32, len(values) + 1, values.offset * 4)
+    """Where each string begins among `bytes_of`, and where the last one ends."""
+    return codes_of(values)[1]
 
 
 def bytes_of(values: pa.Array) -> pa.Buffer:
     """All strings, end to end, without a copy."""
-    if len(values) == 0 or values.buffers()[2] is None:
-        return pa.py_buffer(b"")
-    offsets = offsets_of(values)
-    return values.buffers()[2][offsets[0] : offsets[-1]]
-
-
-def cut_at(data: bytes | pa.Buffer, offsets: Ints | NDArray[np.int32]) -> pa.Array:
-    """The pieces of `data` between the offsets, without a copy."""
-    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
-    return pa.Array.from_buffers(pa.binary(), len(offsets) - 1, buffers)
+    return pa.py_buffer(codes_of(values)[0])
 
 
 def pieces_of(data: bytes | pa.Buffer) -> list[NDArray[np.uint8]]:

@@ -13,6 +13,11 @@ def folded(name: str) -> str:
     return "".join(letter.lower() if letter.isascii() else letter for _, letter in _letters(name))
 
 
+def spelled_pattern(name: str) -> str:
+    """A regular expression that finds all spellings of a name, if it ignores case."""
+    return f"{_GAP}?".join(map(re.escape, folded(name)))
+
+
 def find_name(name: str, found: Sequence[str], declared: Collection[str]) -> list[int]:
     """Where a column may be: under its own name, or else under spellings of it that are not declared themselves."""
     exact = [index for index, other in enumerate(found) if other == name]

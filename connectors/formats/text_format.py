@@ -11,14 +11,13 @@ from itertools import accumulate, groupby
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from ...plan.core.arrays import Ints, Mask
+from ...plan.core.arrays import Bytes, Ints, Mask, codes_of, cut_at
 from ...plan.core.errors import UserError
 from ...plan.stages.tables import Field
 from ..base import Decoded, Record, Rejected
 from ..options import TableOptions
-from .arrays import bytes_of, cut_at, find_byte, matches, offsets_of
+from .arrays import find_byte, matches, offsets_of
 from .base import MAX_RECORD_BYTES, FileEncoder, FileFormat, InputFile, MessageFormat, Parsed, Part, joined
 from .faults import Fault, Faults, Spoils, rowless
 from .text_out import UnwritableError, lines
@@ -54,10 +53,9 @@ class Records:
         faults.update(dict.fromkeys(self.numbers[bad].tolist(), fault))
         return self.where(~bad)
 
-    def first_bytes(self) -> NDArray[np.uint8]:
-        offsets = offsets_of(self.text)
-        codes = np.frombuffer(bytes_of(self.text), np.uint8)
-        return np.asarray(codes.take(offsets[:-1] - offsets[0]))
+    def first_bytes(self) -> Bytes:
+        codes, offsets = codes_of(self.text)
+        return codes.take(offsets[:-1])
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,23 @@ from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
+
+
+def codes_of(texts: pa.Array) -> tuple[Bytes, NDArray[np.int32]]:
+    """The bytes of all texts without a copy, and where among them each begins and the last one ends."""
+    if not len(texts):
+        return np.zeros(0, np.uint8), np.zeros(1, np.int32)
+    _, places, data = texts.buffers()
+    offsets = np.frombuffer(places, np.int32, len(texts) + 1, texts.offset * 4)
+    codes = np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
+    return codes, offsets - offsets[0] if offsets[0] else offsets
+
+
+def cut_at(data: bytes | Bytes, offsets: Ints | NDArray[np.int32], type: pa.DataType | None = None) -> pa.Array:
+    """The pieces of `data` between the offsets, without a copy. They are binary, unless `type` says otherwise."""
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False)), pa.py_buffer(data)]
+    return pa.Array.from_buffers(type or pa.binary(), len(offsets) - 1, buffers)
 
 
 def as_integers(values: pa.Array) -> pa.Array:

@@ -1,34 +1,35 @@
 """Follows plain JSON paths through a column of documents, which the calls of one batch parse only once."""
 
-from collections import deque
 from functools import lru_cache
+from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..core.arrays import Mask, as_mask, concat
-from .json_values import JsonItems, JsonValues, MemberParser, codes_of
+from ..core.arrays import Mask, as_mask, codes_of, concat
+from .json_values import JsonItems, JsonValues, Keys, MemberParser
 
 Steps = tuple[str | int, ...]  # keys and positions
 
-_MAX_KEYS = 64
+_MAX_PATHS = 64
+_MAX_KEYS_AT_ONCE = 8  # of a path
 _CACHED_BYTES = 1 << 18
-_HUGE_NUMBER = r"[eE][-+]?\d{16}|\d{100}"  # Python may refuse a whole document for one
+_HUGE_NUMBER = r"(?:^|[:,\[])\s*-?(?:[\d.]+[eE][-+]?\d{16}|\d{100})"  # Python may refuse a whole document for one
 
 
 class _Asked:
-    """The keys that calls have wanted below one path. From the second batch on, the first call takes them all."""
+    """The runs of keys that calls have wanted below one path. From the second batch on, one call takes them all."""
 
     def __init__(self) -> None:
-        self._parser: MemberParser | None = None
+        self._known: tuple[frozenset[Steps], MemberParser] | None = None
 
-    def parser_with(self, key: str) -> MemberParser:
-        parser = self._parser
-        if parser is None or key not in parser.keys:
-            earlier = parser.keys if parser and len(parser.keys) < _MAX_KEYS else {}
-            parser = self._parser = MemberParser({**earlier, key: True}, is_closed=False)
-        return parser
+    def parser_with(self, keys: Steps) -> MemberParser:
+        known = self._known
+        if known is None or keys not in known[0]:
+            paths = frozenset([keys, *(known[0] if known and len(known[0]) < _MAX_PATHS else ())])
+            known = self._known = paths, MemberParser(_tree(list(paths)))
+        return known[1]
 
 
 @lru_cache(maxsize=256)
@@ -36,52 +37,60 @@ def _asked_below(steps: Steps) -> _Asked:
     return _Asked()
 
 
+def _tree(paths: list[Steps]) -> Keys:
+    """Where one path ends and another goes on, the value is taken whole."""
+    below = {str(key): [path[1:] for path in paths if path[0] == key] for key, *_ in sorted(paths)}
+    return Keys({key: () in rests or _tree(rests) for key, rests in below.items()})
+
+
 class Documents:
     def __init__(self, texts: pa.Array) -> None:
         self._lines = concat(texts.fill_null("{}") if texts.null_count else texts, "\n")
-        self.texts = pa.concat_arrays([texts])  # a copy, which keeps no batch alive
         self._is_odd = _have_huge_numbers(self._lines)
         self._found: dict[Steps, tuple[JsonValues, Mask]] = {}
 
     def find(self, steps: Steps) -> tuple[JsonValues, Mask]:
         """What lies at the end of one step or more, and the documents for which that is not known."""
-        if steps in self._found:
-            return self._found[steps]
-        above, step = steps[:-1], steps[-1]
+        while steps not in self._found:
+            length = max((at for at in range(len(steps)) if steps[:at] in self._found), default=0)
+            self._go_on(steps[:length], steps[length:])
+        return self._found[steps]
+
+    def _go_on(self, above: Steps, steps: Steps) -> None:
+        """Takes the first of the steps, and perhaps more."""
         if above:
-            values, unknown = self.find(above)
-            fits = values.begin_with("{" if isinstance(step, str) else "[")
+            values, unknown = self._found[above]
+            fits = values.begin_with("{" if isinstance(steps[0], str) else "[")
             lines = values[fits].lines()
         else:
             lines, unknown, fits = self._lines, self._is_odd, np.ones(len(self._lines), bool)
-        found, refused = _step(lines, above, step)
+        found, refused = _element(lines, steps[0]) if isinstance(steps[0], int) else _members(lines, above, steps)
         unknown = unknown.copy()
         unknown[fits] |= refused
-        for each, values in found.items():
+        for path, values in found.items():
             aligned = values if fits.all() else values.spread(fits, JsonValues.absent(len(fits)))
-            self._found[*above, each] = aligned, unknown
-        return self._found[steps]
+            self._found[above + path] = aligned, unknown
 
 
-_recent: deque[Documents] = deque(maxlen=2)
+def _members(lines: pa.Array, above: Steps, steps: Steps) -> tuple[dict[Steps, JsonValues], Mask]:
+    keys = tuple(takewhile(lambda step: isinstance(step, str), steps[:_MAX_KEYS_AT_ONCE]))
+    members, refused = _asked_below(above).parser_with(keys).parse(lines)
+    return _leaves(members, ()), refused
 
 
-def documents_of(texts: pa.Array) -> Documents:
-    for documents in tuple(_recent):
-        if documents.texts.equals(texts):
-            return documents
-    _recent.appendleft(documents := Documents(texts))
-    return documents
+def _leaves(members: dict[str, JsonValues], above: Steps) -> dict[Steps, JsonValues]:
+    found: dict[Steps, JsonValues] = {}
+    for key, values in members.items():
+        found |= {(*above, key): values} if values.members is None else _leaves(values.members, (*above, key))
+    return found
 
 
-def _step(lines: pa.Array, above: Steps, step: str | int) -> tuple[dict[str, JsonValues] | dict[int, JsonValues], Mask]:
-    if isinstance(step, str):
-        return _asked_below(above).parser_with(step).parse(lines)
+def _element(lines: pa.Array, position: int) -> tuple[dict[Steps, JsonValues], Mask]:
     items = JsonItems.of_arrays(lines)
     bounds = items.owners.searchsorted(np.arange(len(lines) + 1))
-    wanted = (bounds[1:] if step < 0 else bounds[:-1]) + step
+    wanted = (bounds[1:] if position < 0 else bounds[:-1]) + position
     is_found = (bounds[:-1] <= wanted) & (wanted < bounds[1:])
-    return {step: items.values[wanted[is_found]].spread(is_found, JsonValues.absent(len(lines)))}, items.refused
+    return {(position,): items.values[wanted[is_found]].spread(is_found, JsonValues.absent(len(lines)))}, items.refused
 
 
 def _have_huge_numbers(lines: pa.Array) -> Mask:

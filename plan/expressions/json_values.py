@@ -6,7 +6,6 @@ also keeps the last. What it refuses, such as NaN or half of an emoji, is left t
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import chain, count, pairwise
 from typing import Any
@@ -17,13 +16,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec import Raw
 from msgspec.json import Decoder, Encoder
-from numpy.typing import NDArray
 
-from ..core.arrays import Ints, Mask, only
-
-# For each key: True to take its value, False to pass over it, or what to do with the members of its object.
-Keys = Mapping[str, "bool | Keys"]
-Bytes = NDArray[np.uint8]
+from ..core.arrays import Bytes, Ints, Mask, codes_of, cut_at, only
 
 REFUSALS = (msgspec.DecodeError, RecursionError)
 DICTS = Decoder(dict[str, Raw])
@@ -37,10 +31,21 @@ _CHANGED_AS_INTEGER = r"[:,\[]\s*(?:-0[\s,\]}]|-?\d{100})"
 
 
 @dataclass(frozen=True)
+class Keys:
+    """For each key: True to take its value, False to pass over it, or what to do with the members of its object.
+
+    If they `are_closed`, an object may have no others.
+    """
+
+    members: Mapping[str, "bool | Keys"]
+    are_closed: bool = False
+
+
+@dataclass(frozen=True)
 class JsonValues:
     """Valid values in `codes`, in their order there. Each is followed by a line break, and is absent if it is empty.
 
-    Objects whose `members` were taken with them have lost their text.
+    Values whose `members` were taken with them have lost their text. All but objects and null then look like a number.
     """
 
     codes: Bytes
@@ -163,7 +168,10 @@ class JsonItems:
             for text, part in zip(texts, parts, strict=True):
                 text.append(_ENCODER.encode_lines(list(chain.from_iterable(map(part, piece)))))
         owners = np.arange(len(lines)).repeat(np.array(lengths, np.int64))
-        return JsonItems(JsonValues.of_text(texts[0]), JsonValues.of_text(texts[1]), owners, refused)
+        keys, values = map(JsonValues.of_text, texts)
+        if len(values) > len(owners):
+            return JsonItems._of(_without_inner_breaks(lines), decoder, blank, *parts)
+        return JsonItems(keys, values, owners, refused)
 
 
 def suits_parser(key: str) -> bool:
@@ -171,14 +179,11 @@ def suits_parser(key: str) -> bool:
 
 
 class MemberParser:
-    """Takes some members of objects. It refuses other values and, if it `is_closed`, objects with other keys.
+    """Takes some members of objects. It refuses other values, and other keys wherever `keys` are closed."""
 
-    Where `keys` goes into an object, it refuses any value but an object or null.
-    """
-
-    def __init__(self, keys: Keys, is_closed: bool) -> None:
-        self.keys, self._is_closed = keys, is_closed
-        self._names: dict[str, Any] = {"OBJECT": Raw(b"{"), "NULL": Raw(b"n"), "ABSENT": _ABSENT}
+    def __init__(self, keys: Keys) -> None:
+        self.keys = keys
+        self._names: dict[str, Any] = {"OBJECT": Raw(b"{"), "NULL": Raw(b"n"), "OTHER": Raw(b"0"), "ABSENT": _ABSENT}
         self._loops: list[str] = []
         self._taken: list[str] = []
         self._decoder = Decoder(self._struct(keys, "top"))
@@ -192,11 +197,13 @@ class MemberParser:
         refused = np.zeros(len(lines), bool)
         pieces = _decoded(lines, self._decoder, self._decoder.type(), refused)
         values = JsonValues.of_text(list(map(_ENCODER.encode_lines, map(self._flatten, pieces))))
+        if len(values) > len(lines) * len(self._taken):
+            return self.parse(_without_inner_breaks(lines))
         columns = count()
 
         def members(keys: Keys) -> dict[str, JsonValues]:
             found = {}
-            for key, inner in keys.items():
+            for key, inner in keys.members.items():
                 if inner is not False:
                     column = values[next(columns) :: len(self._taken)]
                     found[key] = column if inner is True else replace(column, members=members(inner))
@@ -206,41 +213,49 @@ class MemberParser:
 
     def _struct(self, keys: Keys, variable: str) -> Any:
         fields: list[tuple[str, Any, Any]] = []
-        for number, inner in enumerate(keys.values()):
+        for number, inner in enumerate(keys.members.values()):
             name, value = f"field{number}", f"{variable}.field{number}"
             if isinstance(inner, bool):
                 self._taken += [value] * inner
                 fields.append((name, Raw, _ABSENT))
             else:
                 below = f"{variable}_{number}"
-                self._taken.append(f"OBJECT if {value} else NULL if {value} is None else ABSENT")
-                self._loops.append(f"for {below} in [{value} or blank_{below}]")
+                other = f"NULL if {value} is None else ABSENT if {value} is ABSENT else OTHER"
+                self._taken.append(f"OBJECT if {below} is not blank_{below} else {other}")
+                self._loops.append(f"for {below} in [{value} if type({value}) is type_{below} else blank_{below}]")
                 struct = self._struct(inner, below)
-                self._names[f"blank_{below}"] = struct()
-                fields.append((name, struct | None, False))
-        renamed = {f"field{number}": key for number, key in enumerate(keys)}
-        return msgspec.defstruct("Members", fields, rename=renamed, forbid_unknown_fields=self._is_closed, gc=False)
+                self._names |= {f"type_{below}": struct, f"blank_{below}": struct()}
+                fields.append((name, struct | str | float | bool | list[Raw] | None, _ABSENT))
+        renamed = {f"field{number}": key for number, key in enumerate(keys.members)}
+        return msgspec.defstruct("Members", fields, rename=renamed, forbid_unknown_fields=keys.are_closed, gc=False)
+
+
+def keys_in(lines: pa.Array) -> set[str]:
+    """Those of all objects."""
+    keys: set[str] = set()
+    for piece in _decoded(lines, DICTS, {}, np.zeros(len(lines), bool)):
+        keys.update(*piece)
+    return keys
 
 
 def _decoded(lines: pa.Array, decoder: "Decoder[Any]", blank: Any, refused: Mask) -> Iterator[list[Any]]:
     """What the lines hold, a few at a time. Those that are refused give `blank`, and are marked."""
     codes, offsets = codes_of(lines)
-    if np.count_nonzero(codes == _NEWLINE) > len(lines):  # a carriage return is allowed in just the same places
-        codes = np.where(codes == _NEWLINE, np.uint8(ord("\r")), codes)
-        codes[offsets[1:] - 1] = _NEWLINE
+    cuts = sorted({*offsets.searchsorted(np.arange(0, len(codes), _PIECE_BYTES)).tolist(), len(lines)})
     last = offsets[1:] - 2
     last -= codes.take(last, mode="clip") == ord("\r")
     # A line in brackets cannot run on into the next such: no string holds a line break, and a comma would be missing.
     is_enclosed = (codes.take(offsets[:-1]) | 0x20 == ord("{")) & (codes.take(last, mode="clip") | 0x20 == ord("}"))
-    are_enclosed = is_enclosed.all()
-    cuts = sorted({*offsets.searchsorted(np.arange(0, len(codes), _PIECE_BYTES)).tolist(), len(lines)})
+    are_enclosed, data = is_enclosed.all(), codes.data
     for (start, end), (low, high) in zip(pairwise(cuts), pairwise(offsets[cuts].tolist()), strict=True):
-        text, found = codes[low:high].tobytes(), []
+        found = []
         if are_enclosed or is_enclosed[start:end].all():
-            with suppress(*REFUSALS):
-                found = decoder.decode_lines(text)
+            try:  # noqa: SIM105
+                found = decoder.decode_lines(bytes(data[low:high]))
+            except REFUSALS:
+                pass
         if len(found) != end - start:
-            found, remaining = [], iter(text[:-1].split(b"\n"))
+            found, remaining = [], iter(lines[start:end].view(pa.binary()).to_pylist())
             while len(found) < end - start:
                 try:
                     found.extend(map(decoder.decode, remaining))
@@ -250,13 +265,12 @@ def _decoded(lines: pa.Array, decoder: "Decoder[Any]", blank: Any, refused: Mask
         yield found
 
 
-def codes_of(texts: pa.Array) -> tuple[Bytes, NDArray[np.int32]]:
-    """The bytes of all texts, and where each begins and the last one ends."""
-    if not len(texts):
-        return np.zeros(0, np.uint8), np.zeros(1, np.int32)
-    _, places, data = texts.buffers()
-    offsets = np.frombuffer(places, np.int32, len(texts) + 1, texts.offset * 4)
-    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+def _without_inner_breaks(lines: pa.Array) -> pa.Array:
+    """A carriage return is allowed in just the same places, and does not end a value."""
+    codes, offsets = codes_of(lines)
+    codes = np.where(codes == _NEWLINE, np.uint8(ord("\r")), codes)
+    codes[offsets[1:] - 1] = _NEWLINE
+    return cut_at(codes, offsets)
 
 
 def _between(codes: Bytes, starts: Ints, ends: Ints, is_null: Mask) -> pa.Array:
@@ -266,5 +280,5 @@ def _between(codes: Bytes, starts: Ints, ends: Ints, is_null: Mask) -> pa.Array:
         edges[1::2] *= ~is_null
         edges[2::2] *= ~is_null
         edges = np.maximum.accumulate(edges)
-    pieces = pa.Array.from_buffers(pa.string(), len(edges) - 1, [None, pa.py_buffer(edges), pa.py_buffer(codes)])
-    return pieces.take(pa.array(np.arange(1, len(edges), 2, dtype=np.int32), mask=is_null if has_nulls else None))
+    chosen = pa.array(np.arange(1, len(edges), 2, dtype=np.int32), mask=is_null if has_nulls else None)
+    return pc.take(cut_at(codes, edges, pa.string()), chosen, boundscheck=False)

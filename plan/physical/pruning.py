@@ -1,7 +1,7 @@
-"""Drops the columns that nothing reads, and fuses projections."""
+"""Drops the columns that nothing reads, tells sources which members of the others are read, and fuses projections."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
@@ -11,8 +11,24 @@ from ..expressions.predicates import substitute, walk
 from ..expressions.tree import Call, Column, Expression, Literal, columns_of
 from ..stages.base import Stage
 from ..stages.columns import FINAL, WINDOW_COLUMNS
-from ..stages.edges import AddWindows, Apply, Feed, Filter, Input, Project, Step, Unnest, only_columns
+from ..stages.edges import (
+    AddWindows,
+    Apply,
+    Feed,
+    Filter,
+    Input,
+    OnlyLate,
+    Project,
+    Step,
+    Unnest,
+    WithoutLate,
+    only_columns,
+)
 from ..stages.plan import Plan
+from ..stages.tables import MemberPath
+
+_Paths = Mapping[str, Collection[MemberPath]]  # what is read of each column
+_WHOLE: Collection[MemberPath] = [()]
 
 
 def prune_columns(plan: Plan) -> Plan:
@@ -33,6 +49,64 @@ def prune_columns(plan: Plan) -> Plan:
     # A stage comes before its readers, so going backwards it knows all that they need.
     stages = [stage.pruned(needs[index], prune) for index, stage in reversed(list(enumerate(plan.stages)))]
     return replace(plan, stages=tuple(stages[::-1]), outputs=outputs)
+
+
+def prune_members(plan: Plan) -> Plan:
+    """No type changes. An unbounded job may resume and read other members, so the rows that it holds stay whole."""
+    needs: list[dict[str, set[MemberPath]]] = [defaultdict(set) for _ in plan.stages]
+    stages = list(plan.stages)
+
+    def note(source: Input, carried: _Paths) -> None:
+        after = {name: carried.get(name, _WHOLE) for name in source.schema.names}
+        for feed in source.feeds:
+            before = _paths_before(feed.steps, after)
+            for name in stages[feed.stage].schema.names:
+                needs[feed.stage][name].update(_WHOLE if before is None else before.get(name, ()))
+
+    for output in plan.outputs:
+        note(output.input, {})
+    for index, stage in reversed(list(enumerate(stages))):
+        for port, source in enumerate(stage.inputs):
+            note(source, {name: needs[index][name] for name in stage.carried(port) if plan.finite})
+        if (scan := plan.scans.get(index)) and not scan.gives_changes:
+            read = _paths_before([scan.computed], needs[index] | dict.fromkeys(scan.table.primary_key, _WHOLE)) or {}
+            partly = {name: frozenset(paths) for name, paths in read.items() if () not in paths}
+            fields = tuple(replace(field, paths=partly.get(field.name, frozenset())) for field in scan.fields)
+            stages[index] = replace(scan, fields=fields)
+    return replace(plan, stages=tuple(stages))
+
+
+def _paths_before(steps: Sequence[Step], needed: _Paths | None) -> _Paths | None:
+    """None stands for all of every column."""
+    for step in reversed(steps):
+        if isinstance(step, Project):
+            reads = [read for name, value in step.columns for read in _paths_in(value, (needed or {}).get(name))]
+        elif isinstance(step, Filter) and needed is not None:
+            reads = [*needed.items(), *_paths_in(step.condition)]
+        else:
+            needed = needed if isinstance(step, AddWindows | OnlyLate | WithoutLate) else None
+            continue
+        merged: dict[str, set[MemberPath]] = defaultdict(set)
+        for name, paths in reads:
+            merged[name].update(paths)
+        needed = merged
+    return needed
+
+
+def _paths_in(
+    value: Expression, paths: Collection[MemberPath] | None = None
+) -> Iterator[tuple[str, Collection[MemberPath]]]:
+    """What an expression reads of each column, if only these paths of its own value are read."""
+    match value:
+        case Column(name):
+            yield name, paths or _WHOLE
+        case Call("FIELD", (row,), constants=(str(name),)):
+            yield from _paths_in(row, [(name, *path) for path in paths or _WHOLE])
+        case Call("ITEM", (entries, Literal(str(key)))) if entries.type.name == "MAP":
+            yield from _paths_in(entries, [(key,)])
+        case Call(_, arguments):
+            for argument in arguments:
+                yield from _paths_in(argument)
 
 
 def drop_idle_projections(plan: Plan) -> Plan:

@@ -173,6 +173,10 @@ class Stage(ABC):
     def sources_of(self, column: str) -> list[tuple[Input, str]]:
         return [(source, column) for source in self.inputs if column in source.schema.names]
 
+    def carried(self, port: int) -> Collection[str]:
+        """The columns of an input that it passes on under their names, and never looks into."""
+        return ()
+
     def filters_before(self, port: int) -> tuple[Collection[str], Expression | None]:
         """The columns on which a later filter may as well come before this input, and a filter of its own that may."""
         return (), None

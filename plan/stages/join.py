@@ -116,6 +116,13 @@ class Join(Stage):
         cheapest = inputs[0].schema.field(self.left.time or 0)
         return replace(self.with_inputs(inputs), schema=only_columns(self.schema, needed) or pa.schema([cheapest]))
 
+    def carried(self, port: int) -> Collection[str]:
+        if self.bounds is None or self.dimension_port is not None or self.changes.updates:
+            return ()
+        side = self.sides[port]
+        compared = {*side.keys, *(columns_of(self.condition) if self.condition else ())}
+        return () if side.input.changes.updates else set(side.input.schema.names) - compared
+
     def filters_before(self, port: int) -> tuple[Collection[str], Expression | None]:
         # To lose a partner pads an outer row, and an outer row that fails ON is padded too.
         side, other = self.sides[port], self.sides[1 - port]

@@ -12,15 +12,21 @@ from ..core.types import BOOLEAN, SqlType
 from ..expressions.tree import Expression
 from .columns import DELETED
 
+MemberPath = tuple[str, ...]  # fields of ROWs, and last perhaps a key of a MAP
+
 
 @dataclass(frozen=True)
 class Field:
-    """A column that a connector reads or writes. `metadata` is the key of a METADATA column."""
+    """A column that a connector reads or writes. `metadata` is the key of a METADATA column.
+
+    If it has `paths`, nothing else in it is read, and a source may leave the other fields NULL and the other keys out.
+    """
 
     name: str
     type: SqlType
     metadata: str | None = None
     virtual: bool = False
+    paths: frozenset[MemberPath] = field(default=frozenset(), compare=False, repr=False)
 
 
 DELETED_FIELD = Field(DELETED, BOOLEAN)  # a source of changes is asked for it, beside the table's own

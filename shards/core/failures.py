@@ -12,6 +12,7 @@ import pyarrow as pa
 from ...plan.core.arrays import Ints, Mask, as_mask, gather
 from ...plan.core.errors import Place, UserError
 from ...plan.core.options import option_for
+from ...plan.expressions.batch_cache import batch_cache
 from ...plan.expressions.kernels import evaluate
 from ...plan.expressions.row_errors import Faults, RowError
 from ...plan.expressions.tree import Expression, columns_of
@@ -62,7 +63,8 @@ class Watch:
     def evaluate(self, expression: Expression, rows: pa.RecordBatch, failed: list[Ints]) -> pa.Array:
         """A rejected row gets NULL, and its number is added to `failed`."""
         try:
-            return evaluate(expression, rows)
+            with batch_cache():
+                return evaluate(expression, rows)
         except RowError as error:
             if not self.guard.rejects:
                 raise self._refusal(error) from None

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...plan.core.arrays import Ints, Mask, as_mask
+from ...plan.expressions.batch_cache import batch_cache
 from ...plan.expressions.tree import Column
 from ...plan.stages import windows
 from ...plan.stages.columns import FINAL, RETRACT, WINDOW_TIME
@@ -111,7 +112,8 @@ def project(step: Project, rows: pa.RecordBatch, watch: Watch) -> tuple[pa.Recor
     """Also says which rows are rejected, if any. They have NULL where they failed."""
     failed: list[Ints] = []
     passed = {name: rows.column(name) for name in (LATE, RETRACT) if name in rows.schema.names}
-    result = pa.record_batch({name: watch.evaluate(value, rows, failed) for name, value in step.columns} | passed)
+    with batch_cache():
+        result = pa.record_batch({name: watch.evaluate(value, rows, failed) for name, value in step.columns} | passed)
     return result, np.bincount(np.concatenate(failed), minlength=len(rows)) > 0 if failed else None
 
 

@@ -3,8 +3,6 @@
 Each line is judged by itself, so that it fares alike however the file is cut, and whether or not it is still growing.
 """
 
-import re
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -15,7 +13,7 @@ from ...options import TableOptions
 from ..arrays import bytes_of, find_byte, matches, offsets_of
 from ..base import InputFile
 from ..faults import Fault, Faults, Spoils
-from ..names import find_name, folded
+from ..names import find_name, folded, spelled_pattern
 from ..text_format import Records
 from .grammar import Grammar, literal
 from .layout import CsvLayout, LayoutFinder
@@ -139,8 +137,7 @@ class _Patterns:
 
     def names(self, names: list[str]) -> str:
         """A line with two of the names, or with the only one."""
-        spellings = ("[ _-]?".join(map(re.escape, folded(name))) for name in names)
-        cell = self._cell(f"(?i:{'|'.join(spellings)})")
+        cell = self._cell(f"(?i:{'|'.join(map(spelled_pattern, names))})")
         second = f"{self._delimiter}(?:.*{self._delimiter})?{cell}" if len(names) > 1 else ""
         return f"(?:^|{self._delimiter}){cell}{second}(?:{self._delimiter}|{self._end})"
 

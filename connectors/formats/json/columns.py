@@ -6,19 +6,21 @@ fault is found and worded there.
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ....plan.core.arrays import Mask, as_mask
+from ....plan.core.arrays import Ints, Mask, as_mask
 from ....plan.core.types import SqlType
-from ....plan.expressions.json_values import JsonItems, JsonValues
+from ....plan.expressions.json_values import JsonItems, JsonValues, MemberParser
 from ..arrays import matches
 from ..names import folded
 from .names import Members, Spellings
-from .objects import ObjectParser, Objects
-from .records import RecordReader
+from .objects import ObjectParser, Objects, keys_of_map
+from .records import RecordReader, text_type
+from .selection import Selection, fields_read
 from .wrappers import SCALAR_UNION, names_a_type
 
 
@@ -42,7 +44,8 @@ class ColumnReader:
         objects = self._parse(records, wanted, "")
         doubtful, holds_object = objects.refused.copy(), np.zeros(len(records), bool)
         columns = []
-        for values, (name, kind) in zip(self._fields(objects.members, wanted, "", doubtful), wanted, strict=True):
+        fields = self._fields(objects.members, wanted, self.rules.declared, "", doubtful)
+        for values, (name, kind) in zip(fields, wanted, strict=True):
             column = self._column(values, kind, name)
             columns.append(column.values)
             doubtful |= column.doubtful
@@ -56,11 +59,13 @@ class ColumnReader:
             self.parsers[key] = ObjectParser(wanted, is_row=bool(above))
         return self.parsers[key].parse(lines)
 
-    def _fields(self, members: dict[str, JsonValues], wanted: Members, above: str, doubtful: Mask) -> list[JsonValues]:
+    def _fields(
+        self, members: dict[str, JsonValues], wanted: Members, declared: Members, above: str, doubtful: Mask
+    ) -> list[JsonValues]:
         """Each under its own name, or else under another spelling that is not declared. Adds to `doubtful`."""
         others = defaultdict(list)
         if self.spellings.style != "exact":
-            for key in members.keys() - dict(wanted if above else self.rules.declared).keys():
+            for key in members.keys() - dict(declared).keys():
                 others[folded(key)].append(key)
         fields = []
         for name, _ in wanted:
@@ -99,15 +104,16 @@ class ColumnReader:
 
     def _rows(self, values: JsonValues, kind: SqlType, path: str) -> _Column:
         members, doubtful = values.members, np.zeros(len(values), bool)
+        wanted = fields_read(kind)
         if members is None:
-            objects = self._parse(values.lines(), kind.members, f"{path}.")
+            objects = self._parse(values.lines(), wanted, f"{path}.")
             members, doubtful = objects.members, objects.refused
-        fields = self._fields(members, kind.members, f"{path}.", doubtful)
+        fields = self._fields(members, wanted, kind.members, f"{path}.", doubtful)
         if self.rules.finds_unions:
             for key in filter(names_a_type, members):
                 doubtful |= members[key].begin_with("{[") & ~np.any([each.are_present() for each in fields], axis=0)
-        columns = {}
-        for field, (name, field_kind) in zip(fields, kind.members, strict=True):
+        columns = {name: pa.nulls(len(values), text_type(member)) for name, member in kind.members}
+        for field, (name, field_kind) in zip(fields, wanted, strict=True):
             column = self._column(field, field_kind, f"{path}.{name}")
             columns[name] = column.values
             doubtful |= column.doubtful
@@ -118,6 +124,8 @@ class ColumnReader:
         return _grouped(self._column(items.values, kind.members[0][1], f"{path}[]"), items)
 
     def _maps(self, values: JsonValues, kind: SqlType, path: str) -> _Column:
+        if isinstance(kind, Selection):
+            return self._some_entries(values, kind, path)
         items = JsonItems.of_objects(values.lines())
         keys, column = items.keys.scalars(), self._column(items.values, kind.members[1][1], path + "{}")
         doubtful = column.doubtful
@@ -125,10 +133,34 @@ class ColumnReader:
             doubtful = doubtful | (is_object & as_mask(pc.equal(keys, "map")))
         return _grouped(_Column(pa.StructArray.from_arrays([keys, column.values], ["key", "value"]), doubtful), items)
 
+    def _some_entries(self, values: JsonValues, kind: Selection, path: str) -> _Column:
+        members, doubtful = values.members, np.zeros(len(values), bool)
+        if members is None:
+            if (parser := _parser_of_map(kind)) is None:
+                return _Column(pa.nulls(len(values), text_type(kind)), ~doubtful)
+            members, doubtful = parser.parse(values.lines())
+        if self.rules.finds_unions:
+            doubtful |= members["map"].begin_with("{")
+        columns = [self._column(members[key], kind.members[1][1], path + "{}") for key in kind.names]
+        doubtful |= np.any([column.doubtful for column in columns], axis=0)
+        owners, numbers = np.column_stack([members[key].are_present() for key in kind.names]).nonzero()
+        items = pa.concat_arrays([column.values for column in columns]).take(numbers * len(values) + owners)
+        entries = pa.StructArray.from_arrays([pa.array(kind.names).take(numbers), items], ["key", "value"])
+        return _Column(_lists(entries, owners, len(values)), doubtful)
+
+
+@lru_cache(maxsize=64)
+def _parser_of_map(kind: Selection) -> MemberParser | None:
+    return MemberParser(keys) if (keys := keys_of_map(kind)) else None
+
+
+def _lists(items: pa.Array, owners: Ints, length: int) -> pa.Array:
+    offsets = np.append(0, np.bincount(owners, minlength=length).cumsum())
+    return pa.ListArray.from_arrays(pa.array(offsets.astype(np.int32)), items)
+
 
 def _grouped(column: _Column, items: JsonItems) -> _Column:
-    offsets = np.append(0, np.bincount(items.owners, minlength=len(items.refused)).cumsum())
-    lists = pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), column.values)
+    lists = _lists(column.values, items.owners, len(items.refused))
     return _Column(lists, items.refused | _owning(items, column.doubtful))
 
 
@@ -143,7 +175,8 @@ def _may_be_tables(records: pa.Array, objects: Objects, among: Mask) -> Mask:
     if not among.any():
         return among
     suspect = among.copy()
-    if "data" not in objects.keys or not ("columns" in objects.keys or "schema" in objects.keys):
+    keys = objects.keys
+    if keys is not None and ("data" not in keys or not ("columns" in keys or "schema" in keys)):
         for values in objects.members.values():
             suspect &= values.begin_with("{\n")
     if suspect.any():

@@ -21,6 +21,7 @@ from ..text_out import JsonStyle, json_objects
 from .names import HEAD_BYTES, Spellings
 from .pattern import MIN_RECORDS, read_by_pattern
 from .records import UNION_CHOICES, RecordReader
+from .selection import selected
 
 _MIN_COLUMN_BYTES = 1 << 12  # less is read sooner one record at a time
 _CHUNK_BYTES, _CHUNK_RECORDS = 1 << 22, 1 << 14
@@ -75,7 +76,7 @@ class JsonFormat(TextFormat):
             records = records.refuse(_too_deep(records.text), _TOO_DEEP, faults)
         if not len(records):
             return ParsedRows(pa.RecordBatch.from_pylist([], schema_of(fields)), records.numbers)
-        spellings = self.layout(file) if file else self._in_messages
+        fields, spellings = tuple(map(selected, fields)), self.layout(file) if file else self._in_messages
         reader = RecordReader(self.in_record(fields), self.in_record(self.declared), self.options, spellings)
         found = self._by_pattern(records, reader)
         if found is None:
@@ -144,7 +145,7 @@ def _most_openers(text: pa.Array) -> Ints:
     bits = [np.packbits(codes | 0x20 == ord("{")) for codes in pieces_of(bytes_of(text))]
     padded = np.concatenate([np.zeros(8, np.uint8), *bits, np.zeros(16 - len(bits[-1]) % 8, np.uint8)])
     before = np.cumsum(np.bitwise_count(padded.view(np.uint64)), dtype=np.int64)
-    blocks = (offsets_of(text) - offsets_of(text)[0]) >> 6
+    blocks = offsets_of(text) >> 6
     counts: Ints = before[blocks[1:] + 1] - before[blocks[:-1]]
     return counts
 

@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ....plan.core.arrays import Ints, as_mask, only
-from ..arrays import bytes_of, cut_at, find_byte, matches, offsets_of, pieces_of
+from ....plan.core.arrays import Ints, as_mask, cut_at, only
+from ..arrays import bytes_of, find_byte, matches, offsets_of, pieces_of
 
 _BARE = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|true|false"
 
@@ -56,7 +56,7 @@ def _read(records: pa.Array, pattern: _Pattern, names: Sequence[str]) -> list[pa
     commas = find_byte(data, ord(","))
     if len(commas) != count * (len(gaps) - 2) or _special_bytes(data) != count * _special_bytes(b"".join(gaps)):
         return None
-    lines = offsets_of(records).astype(np.int64) - offsets_of(records)[0]
+    lines = offsets_of(records).astype(np.int64)
     inner = [commas[at :: len(gaps) - 2] - gap.index(b",") for at, gap in enumerate(gaps[1:-1])]
     starts = [lines[:-1], *inner, lines[1:] - len(gaps[-1])]
     spans = [(start + len(gap), end) for gap, start, end in zip(gaps, starts, starts[1:], strict=False)]

@@ -14,6 +14,7 @@ from ...options import TableOptions
 from ..base import batch_of
 from ..faults import Fault, Faults, Spoils, add_fault
 from .names import Members, Spellings
+from .selection import Selection, fields_read
 from .wrappers import PANDAS_FIX, Envelopes, is_union
 
 
@@ -71,7 +72,7 @@ class RecordReader:
                 add_fault(faults, number, fault)
             if self._found and not finds_all:
                 break
-        columns = [pa.array([row[at] for row in rows], _text_type(kind)) for at, (_, kind) in enumerate(self.members)]
+        columns = [pa.array([row[at] for row in rows], text_type(kind)) for at, (_, kind) in enumerate(self.members)]
         return batch_of(columns, self.fields, len(rows)), np.array(origins, np.int64)
 
     def _rows_of(self, text: str) -> list[tuple[Any, ...]]:
@@ -126,10 +127,13 @@ class RecordReader:
         match kind.name, value:
             case _, None:
                 return None
+            case "ROW", dict() if isinstance(kind, Selection):
+                return dict(zip(kind.names, self._row(value, fields_read(kind), kind.members, f"{path}."), strict=True))
             case "ROW", dict():
                 return self._row(value, kind.members, kind.members, f"{path}.")
             case "MAP", dict():
-                return [(key, self._value(item, kind.members[1][1], path + "{}")) for key, item in value.items()]
+                keys = filter(value.__contains__, kind.names) if isinstance(kind, Selection) else value
+                return [(key, self._value(value[key], kind.members[1][1], path + "{}")) for key in keys]
             case "ARRAY", list():
                 return [self._value(item, kind.members[0][1], f"{path}[]") for item in value]
             case _, str() | bool() if not kind.members:
@@ -150,14 +154,14 @@ def _without_lone_surrogates(value: Any) -> Any:
     return value.encode(errors="replace").decode() if type(value) is str else value
 
 
-def _text_type(kind: SqlType) -> pa.DataType:
+def text_type(kind: SqlType) -> pa.DataType:
     match kind.name:
         case "ROW":
-            return pa.struct([(name, _text_type(member)) for name, member in kind.members])
+            return pa.struct([(name, text_type(member)) for name, member in kind.members])
         case "ARRAY":
-            return pa.list_(_text_type(kind.members[0][1]))
+            return pa.list_(text_type(kind.members[0][1]))
         case "MAP":
-            return pa.list_(pa.struct([("key", pa.string()), ("value", _text_type(kind.members[1][1]))]))
+            return pa.list_(pa.struct([("key", pa.string()), ("value", text_type(kind.members[1][1]))]))
     return pa.string()
 
 

@@ -13,7 +13,7 @@ from ....plan.core.types import SqlType
 from ....plan.stages.tables import Field
 from ..arrays import bytes_of, matches, pieces_of
 from ..faults import Fault, Faults
-from ..names import folded
+from ..names import folded, spelled_pattern
 from ..text_format import ParsedRows, Records
 
 PANDAS_FIX = "Write a record on each line. In pandas: to_json(path, orient='records', lines=True, date_format='iso')."
@@ -69,7 +69,7 @@ class Envelopes:
         is_sparse = np.sum(list(nulls.values()), axis=0) * 2 >= batch.num_columns
         for name, is_null in nulls.items():
             if (rows := is_null & is_sparse).any():
-                spelled = "[ _-]?".join(map(re.escape, folded(name)))
+                spelled = spelled_pattern(name)
                 suspect[rows] |= matches(text.filter(rows), rf'(?i)"{spelled}\\?"\s*(?::\s*[^n\s]|[,\]])')
         return suspect
 

@@ -6,16 +6,13 @@ A value is a byte that says whether it is there, and then its content. Snapshots
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
-from ...core.arrays import Ints, Mask, as_lists, items_of, lengths_of, only, to_numpy
+from ...core.arrays import Bytes, Ints, Mask, as_lists, codes_of, cut_at, items_of, lengths_of, only, to_numpy
 from ...core.ranks import owners_of, ranks
 from ..functions import kernel
 
 PACK = "PACK"
 _SIZE = 4  # the bytes of a length
-
-Bytes = NDArray[np.uint8]
 
 
 def pack(values: pa.Array, sorts_maps: bool = True) -> pa.Array:
@@ -51,18 +48,15 @@ def joined(*parts: pa.Array | bytes) -> pa.Array:
 
 def as_binary(table: Bytes) -> pa.Array:
     """One value for each row of the table."""
-    offsets = np.arange(len(table) + 1, dtype=np.int32) * table.shape[1]
-    return pa.Array.from_buffers(pa.binary(), len(table), [None, pa.py_buffer(offsets), pa.py_buffer(table)])
+    return cut_at(table, np.arange(len(table) + 1, dtype=np.int32) * table.shape[1])
 
 
 def contents(values: pa.Array) -> tuple[Bytes, Ints]:
     """All bytes, and where each value starts among them. A NULL has none."""
     if values.null_count == len(values):
         return np.empty(0, np.uint8), np.zeros(len(values) + 1, np.int64)
-    values = values.fill_null(b"") if values.null_count else values
-    _, offsets, data = values.buffers()
-    starts = np.frombuffer(offsets, np.int32, len(values) + 1, values.offset * 4).astype(np.int64)
-    return np.frombuffer(data or b"", np.uint8), starts
+    codes, starts = codes_of(values.fill_null(b"") if values.null_count else values)
+    return codes, starts.astype(np.int64)
 
 
 def _sizes(lengths: pa.Array) -> pa.Array:

@@ -19,6 +19,7 @@ from ...core.moments import Moments
 from ...core.ranks import owners_of, ranks
 from ...core.time_writing import write_times
 from ...core.types import BOOLEAN, NUMBERS, STRING, TIMESTAMPS, SqlType
+from ..batch_cache import cached
 from ..functions import Site, define, kernel, rule, symbol_of
 from ..tree import Call, Expression, Literal
 from .text import join_present
@@ -258,13 +259,13 @@ def _search_in_bulk(
 ) -> pa.Array:
     """`search` gives the result for a document, and `answer` for what the path finds. They get what is not plain."""
     # A job that searches little never loads the parser.
-    from ..json_documents import documents_of
+    from ..json_documents import Documents
     from ..json_values import suits_parser
 
     type = call.type.arrow
     if not all(suits_parser(str(step)) for step in steps):
         return for_each_distinct(texts, search, type)
-    values, unknown = documents_of(texts).find(steps)
+    values, unknown = cached(Documents, texts).find(steps)
     waiting = ~unknown & as_mask(texts.is_valid())
     pieces = []
 

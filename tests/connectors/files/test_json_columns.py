@@ -2,14 +2,17 @@
 
 import json
 import os
+from dataclasses import replace
 from random import Random
 
 import pytest
 from awkward_json import Awkward
-from files.tables import array, kind, mapping, parts, read, row, table
+from files.tables import array, kind, mapping, read, row, table
 
+from shardjoin.connectors import registry
 from shardjoin.connectors.formats.base import message_format
 from shardjoin.connectors.formats.json import format as json_format
+from shardjoin.connectors.formats.json import objects
 from shardjoin.connectors.formats.json.records import RecordReader
 from shardjoin.connectors.options import TableOptions
 from shardjoin.plan.core.errors import UserError
@@ -43,17 +46,30 @@ def random_type(random, depth):
     return kind(random.choice(SCALARS))
 
 
+def random_path(random, type):
+    if type.name == "ROW" and random.random() < 0.8:
+        name, member = random.choice(type.members)
+        return name, *random_path(random, member)
+    return (random.choice(OTHERS),) if type.name == "MAP" and random.random() < 0.8 else ()
+
+
+def partly(random, field):
+    paths = frozenset(random_path(random, field.type) for _ in range(random.randrange(4)))
+    return field if () in paths else replace(field, paths=paths)
+
+
 class Producer(Awkward):
     def __init__(self, random, spaces):
         super().__init__(random, random.choice([0, 0.003, 0.02, 0.1]), spaces)
         respells = random.random() < 0.4
         self.usual = {name: random.choice([name, *others * respells]) for name, others in SPELLINGS.items()}
+        self.times = random.choice([[0, 1, 1, 1, 1], [1], [0] + [1] * 100])  # that a record has a field
         self.others = random.sample(OTHERS, 4) + ['a\\"b'] * (random.random() < 0.2)
 
     def record(self, fields):
         random, members = self.random, []
         for name, type in fields:
-            for _ in range(random.choice([0, 1, 1, 1, 1]) + self.is_odd()):
+            for _ in range(random.choice(self.times) + self.is_odd()):
                 key = random.choice([name, *SPELLINGS[name]]) if self.is_odd() else self.usual[name]
                 members.append((key, self.of_type(type)))
         members += [(key, self.value(OTHERS)) for key in random.sample(self.others, random.randrange(3))]
@@ -97,7 +113,7 @@ def test_awkward_records_give_the_same_rows_and_faults_either_way(monkeypatch, t
     options = {f"json.{name}": random.choice(values) for name, values in CHOICES.items() if random.random() < 0.5}
     options[random.choice(["json.ignore-parse-errors"] * 7 + ["json.fail-on-missing-field"])] = "true"
     declared = table(tmp_path / "in.json", "json", columns, options)
-    wanted = tuple(field for field in declared.fields if random.random() < 0.85)
+    wanted = tuple(partly(random, field) for field in declared.fields if random.random() < 0.85)
     producer = Producer(
         random, random.choice([[""], [""] * 9 + [" "], ["", " ", "\t", "\r"] + ["\n "] * (not is_file)])
     )
@@ -106,7 +122,8 @@ def test_awkward_records_give_the_same_rows_and_faults_either_way(monkeypatch, t
 
     def decode():
         if is_file:
-            found = parts(declared, 8000, [field.name for field in wanted])
+            source = registry.open_source(declared, wanted)
+            found = list(map(source.read, source.splits(8000)))
             return [(part.rows.to_pylist(), part.trace(range(len(part.rows))), part.rejected) for part in found]
         format = message_format(TableOptions(declared), declared.fields)
         found = [format.decode(lines[start : start + 50], wanted, str) for start in range(0, len(lines), 50)]
@@ -114,6 +131,7 @@ def test_awkward_records_give_the_same_rows_and_faults_either_way(monkeypatch, t
 
     monkeypatch.setattr(json_format, "_MIN_COLUMN_BYTES", 0)
     monkeypatch.setattr(json_format, "_CHUNK_BYTES", random.choice([3000, 1 << 20]))
+    monkeypatch.setattr(objects, "_MAX_KEYS", random.choice([3, 128, 128]))
     by_column = outcome(decode)
     monkeypatch.setattr(json_format, "_MIN_COLUMN_BYTES", 1 << 30)
     assert by_column == outcome(decode)

@@ -10,8 +10,12 @@ from expressions.harness import Table
 from seeds import each_seed
 
 from shardjoin.plan.core.errors import UserError
+from shardjoin.plan.expressions import json_documents
 from shardjoin.plan.expressions.json_values import MemberParser
 from shardjoin.plan.expressions.scalars import json as functions
+from shardjoin.plan.stages.edges import Project
+from shardjoin.shards.core.failures import Guard, Watch
+from shardjoin.shards.core.steps import project
 
 SEEDS = int(os.environ.get("SHARDJOIN_JSON_SEEDS", 8))
 KEYS = ["a", "a", "b", "é c", ""]
@@ -45,6 +49,7 @@ def check(seed, monkeypatch):
         return writer.damaged(writer.object(members) if random.random() < 0.9 else writer.value(KEYS, 3))
 
     table = Table({"j": ("STRING", [document() if random.random() < 0.95 else None for _ in range(120)])})
+    json_documents._asked_below.cache_clear()
     for call in CALLS * 2:
         path = random.choice(["", "lax "]) + "$" + "".join(random.choices(STEPS, k=random.choice([1, 1, 2, 3])))
         sql = call.format(path)
@@ -66,12 +71,25 @@ def test_each_value_is_returned_or_refused_as_python_does(monkeypatch, type):
 def test_the_calls_on_a_column_parse_it_once(monkeypatch):
     def batch(start):
         return Table(
-            {"j": ("STRING", [json.dumps({"x": n, "y": f'"{n}"', "z": [n]}) for n in range(start, start + 300)])}
+            {
+                "j": (
+                    "STRING",
+                    [json.dumps({"x": n, "y": {"n": n, "y": f'"{n}"'}, "z": [n]}) for n in range(start, start + 300)],
+                )
+            }
         )
 
-    sql, parse, parsed = "JSON_VALUE(j, '$.x') || JSON_VALUE(j, '$.y') || JSON_QUERY(j, '$.z')", MemberParser.parse, []
+    sql, parse, parsed = (
+        "JSON_VALUE(j, '$.x') || JSON_VALUE(j, '$.y.n') || JSON_QUERY(j, '$.z')",
+        MemberParser.parse,
+        [],
+    )
     monkeypatch.setattr(functions, "_DECODER", None)
-    batch(0).compute(sql)
+    json_documents._asked_below.cache_clear()
+    batch(0).compute(f"{sql} || JSON_VALUE(j, '$.y.y')")
     monkeypatch.setattr(MemberParser, "parse", lambda self, lines: parsed.append(len(lines)) or parse(self, lines))
-    assert batch(300).compute(sql) == [f'{n}"{n}"[{n}]' for n in range(300, 600)]
+    table = batch(300)
+    step = Project((("a", table.bind(sql)), ("b", table.bind("JSON_VALUE(j, '$.y.y')"))))
+    rows, _ = project(step, table.rows, Watch(Guard(), table.rows, {}))
+    assert rows.to_pylist() == [{"a": f"{n}{n}[{n}]", "b": f'"{n}"'} for n in range(300, 600)]
     assert parsed == [300]
