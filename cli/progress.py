@@ -4,9 +4,11 @@ import sys
 from typing import TYPE_CHECKING, Self
 
 from ..cluster.monitor.diagnosis import SetAsideNotes, stall, stray_partitions
+from ..cluster.monitor.watch import Watch
 from ..cluster.protocol.status import Status, StrayPartition
 from ..plan.core.durations import spell_moment
 from ..plan.core.wall_clock import wall_clock_ms
+from ..plan.stages.plan import Plan
 from .summary import empty_columns
 from .terminal import harmless, say
 
@@ -15,7 +17,8 @@ if TYPE_CHECKING:
 
 
 class ProgressLine:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, plan: Plan | None = None) -> None:
+        self._plan, self._watch = plan, plan and Watch(plan)
         self._bar: Progress | None = None
         self._stall, self._said_empty = "", False
         self._set_aside = SetAsideNotes()
@@ -46,7 +49,7 @@ class ProgressLine:
         self.make_way(for_good=True)
 
     def show(self, status: Status) -> None:
-        found = stall(status, wall_clock_ms())
+        found = stall(status, wall_clock_ms(), self._plan)
         if found and found.subject != self._stall:
             self.say(found.sentence)
         self._stall = found.subject if found else ""
@@ -60,6 +63,8 @@ class ProgressLine:
                 figures += f", at {spell_moment(status.watermark_ms)}"
             if status.recent.sets_much_aside():
                 figures += ", over 1% set aside"
+            if self._watch:
+                figures += "".join(f", {each.warning}" for each in self._watch.concerns if each.warning)
             total = None if status.share_done is None else 1
             self._bar.update(self._task, total=total, completed=status.share_done, figures=figures)
             self._bar.start()
@@ -78,6 +83,9 @@ class ProgressLine:
     def _warn(self, status: Status) -> None:
         if note := self._set_aside.note_for(status):
             self.say(note)
+        if self._watch and status.partitions:  # a job that is still starting has none
+            for text in self._watch.note(status, wall_clock_ms()):
+                self.say(text)
         if not self._said_strays.issuperset(status.stray_partitions) and (strays := stray_partitions(status)):
             self._said_strays.update(status.stray_partitions)
             self.say(strays)

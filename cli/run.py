@@ -34,7 +34,8 @@ def run_script(
     try:
         run = Run(plan, options, record)
         printer = RowPrinter(plan, output_format)
-        with _stopping_on_signals(run) as signals, closing(run.events()) as events, ProgressLine(options.name) as line:
+        line = ProgressLine(options.name, run.job.plan)
+        with _stopping_on_signals(run) as signals, closing(run.events()) as events, line:
             for event in events:
                 match event:
                     case Note(text):

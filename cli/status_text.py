@@ -4,6 +4,7 @@ import json
 import time
 
 from ..cluster.monitor.known_jobs import is_live
+from ..cluster.monitor.wording import is_overdue, partition_state, shown_ms, spell_elapsed
 from ..connectors.base import Json
 from ..plan.core.durations import spell_moment
 from .listing import Record, aligned
@@ -31,7 +32,9 @@ def overview(view: Json) -> Record:
 
 
 def status_text(view: Json) -> str:
-    since = f", started {_ago(view['began_ms'])}" if is_live(view) else f", last heard {_ago(view['updated_ms'])}"
+    since = f", started {_ago(view['began_ms'])}" if is_live(view) else ""
+    if not is_live(view) or is_overdue(view):
+        since += f", last heard {_ago(view['updated_ms'])}"
     warning = f"; {view['warning']}" if view.get("warning") else ""
     headline = f"{view['name']}: {view['state']}{since}{warning}"
     sections = [
@@ -40,9 +43,9 @@ def status_text(view: Json) -> str:
     ]
     if view["shards"]:
         rates = view["shard_rates"] if is_live(view) else []
-        sections.append(aligned([_shard(number, shard, rates) for number, shard in enumerate(view["shards"])]))
+        sections.append(aligned([_shard(view, number, shard, rates) for number, shard in enumerate(view["shards"])]))
     if partitions := sorted(view["partitions"], key=lambda p: (p["idle"], not p["timed"], p["watermark_ms"] or 0)):
-        sections.append(aligned([_partition(partition) for partition in partitions[:_PARTITIONS]]))
+        sections.append(aligned([_partition(view, partition) for partition in partitions[:_PARTITIONS]]))
         if len(partitions) > _PARTITIONS:
             sections[-1].append(f"{len(partitions) - _PARTITIONS:,} more are ahead of these; --format json has all.")
     return harmless("\n\n".join("\n".join(lines) for lines in sections))
@@ -55,8 +58,8 @@ def _facts(view: Json) -> list[tuple[str, str]]:
         for way in ("in", "out")
     ]
     if view["watermark_ms"] is not None:
-        lag = "" if latest.get("lag_s") is None else f", {_span(latest['lag_s'])} behind the clock"
-        facts.append(("Watermark", spell_moment(view["watermark_ms"]) + lag))
+        lag = "" if latest.get("lag_s") is None else f", {spell_elapsed(latest['lag_s'])} behind the clock"
+        facts.append(("Watermark", f"{_watermark(view, view)} {view.get('zone', {}).get('name', '')}".strip() + lag))
     facts.append(("Held", f"{view['rows_held']:,} rows, {_size(sum(shard['bytes_held'] for shard in view['shards']))}"))
     for join in view["joins"]:
         share = f"{join['matched'] / max(join['rows'], 1):.1%} of {join['rows']:,} rows"
@@ -75,31 +78,30 @@ def _facts(view: Json) -> list[tuple[str, str]]:
     ]
 
 
-def _shard(number: int, shard: Json, rates: list[float]) -> Record:
+def _shard(view: Json, number: int, shard: Json, rates: list[float]) -> Record:
     return {
         "shard": number,
         "rows in": shard["rows_in"],
         "rows/s": rates[number] if number < len(rates) else None,
         "rows held": shard["rows_held"],
         "bytes held": shard["bytes_held"],
-        "watermark": _watermark(shard),
+        "watermark": _watermark(view, shard),
     }
 
 
-def _partition(partition: Json) -> Record:
-    flags = [flag.replace("_", " ") for flag in ("idle", "paused", "caught_up") if partition[flag]]
+def _partition(view: Json, partition: Json) -> Record:
     return {
         "table": partition["table"],
         "partition": partition["partition"],
-        "watermark": _watermark(partition),
+        "watermark": _watermark(view, partition),
         "moved": _ago(partition["moved_at_ms"]),
         "lag": partition["lag"],
-        "state": flags[0] if flags else "reading",
+        "state": partition_state(view, partition),
     }
 
 
-def _watermark(part: Json) -> str | None:
-    return None if part["watermark_ms"] is None else spell_moment(part["watermark_ms"])
+def _watermark(view: Json, part: Json) -> str | None:
+    return None if (time_ms := shown_ms(view, part)) is None else spell_moment(time_ms)
 
 
 def _latest(view: Json) -> Json:
@@ -107,16 +109,7 @@ def _latest(view: Json) -> Json:
 
 
 def _ago(time_ms: int) -> str:
-    return f"{_span(max(time.time() - time_ms / 1000, 0))} ago"
-
-
-def _span(seconds: float) -> str:
-    size, unit = next(
-        (size, unit)
-        for size, unit in ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
-        if seconds >= 2 * size or size == 1
-    )
-    return f"{seconds / size:,.0f} {unit}"
+    return f"{spell_elapsed(time.time() - time_ms / 1000)} ago"
 
 
 def _size(count: int) -> str:

@@ -1,6 +1,7 @@
 """What a run did, in a few lines."""
 
-from ..cluster.monitor.diagnosis import COUNTS_EACH_MATCH, set_aside
+from ..cluster.monitor.diagnosis import COUNTS_EACH_MATCH, can_go_on, set_aside
+from ..cluster.monitor.wording import spell_elapsed
 from ..cluster.protocol import records
 from ..cluster.protocol.job import JobGraph
 from ..cluster.protocol.status import Status
@@ -9,7 +10,8 @@ from ..cluster.protocol.status import Status
 def summary(status: Status, job: JobGraph, seconds: float) -> str:
     rate = (status.rows_in - status.rows_in_before) / seconds
     rows = f"{status.rows_in:,} rows in, {status.rows_out:,} rows out, {rate:,.0f} rows/s"
-    lines = [f"{status.name} {status.state} after {seconds:.1f} s: {rows}."]
+    took = f"{seconds:.1f} s" if seconds < 120 else spell_elapsed(seconds)
+    lines = [f"{status.name} {status.state} after {took}: {rows}."]
     lines += [f"Mind: {warning}."] if (warning := set_aside(status)) else []
     for join, inflates in zip(status.joins, job.inflating_joins, strict=False):
         line = f"Join at {join.place}: {join.matched / max(join.rows, 1):.1%} of {join.rows:,} rows matched"
@@ -34,7 +36,7 @@ def summary(status: Status, job: JobGraph, seconds: float) -> str:
     ]
     lines += [f"{count:,} {text}" for count, text in remarks if count]
     lines += [empty_columns(status)] if status.empty_columns else []
-    if status.state == "stopped" and any(output.table for output in job.plan.outputs) and not job.holds_output_back:
+    if status.state == "stopped" and can_go_on(job):
         lines.append("The same command resumes it.")
     return "\n".join(lines)
 

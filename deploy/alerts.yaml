@@ -30,6 +30,20 @@ groups:
         annotations:
           summary: "{{ $labels.name }} is {{ $value | humanizeDuration }} behind the clock."
 
+      - alert: ShardjoinFallingBehind
+        expr: avg_over_time(shardjoin_job_falling_behind[5m]) > 0.5
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.name }} falls ever further behind. shardjoin status says why."
+
+      - alert: ShardjoinInputSilent
+        expr: shardjoin_input_silent == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.name }} gets no rows from {{ $labels.table }}. shardjoin status gives its path."
+
       - alert: ShardjoinNoSnapshot
         expr: >-
           time() - shardjoin_snapshot_timestamp_seconds > 600

@@ -1,5 +1,6 @@
 """Serves the dashboard and the metrics. Both only read the jobs' state folders."""
 
+import html
 import json
 import re
 import secrets
@@ -8,15 +9,18 @@ import socketserver
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from string import Template
 
 from ...cluster.monitor.known_jobs import KnownJob, known_jobs, state_folder_at
 from ...cluster.monitor.metrics import exposition
 from ...connectors.base import Json
 from ...plan.core.errors import JobError, UserError
 from ..terminal import say
+from .content import page_view
 
 PORT = 8765
 Views = Callable[[], list[Json]]
@@ -34,12 +38,22 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
+_KINDS = {".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+
+
+@dataclass(frozen=True)
+class Notices:
+    """What the page says while there is no job, and once the server is gone."""
+
+    when_empty: str = "No job is known here yet. Start one with shardjoin submit or shardjoin run."
+    when_gone: str = "The dashboard's server does not answer, so any figures here are old."
 
 
 class _Server(socketserver.ThreadingTCPServer):
     """Unlike http.server's, it looks no name up."""
 
     allow_reuse_address = daemon_threads = True
+    request_queue_size = 64  # a browser asks for the page's files all at once
     pages: Pages  # open to all
     private_pages: Pages  # below /TOKEN
     token: str
@@ -95,7 +109,8 @@ def serve_until_stopped(port: int | None, metrics: str | None, state_dirs: list[
                 )
             address = stack.enter_context(_serving(host, int(number), _metrics(views), {}))
             say(f"Metrics: {address}metrics")
-        stack.enter_context(serving_dashboard(views, port))
+        notices = Notices("The state folders that were named are gone, or cannot be read.") if jobs else Notices()
+        stack.enter_context(serving_dashboard(views, notices, port))
         threading.Event().wait()
 
 
@@ -115,17 +130,18 @@ def views_of(jobs: list[KnownJob]) -> Views:
 
 
 @contextmanager
-def serving_dashboard(views: Views, port: int | None = None) -> Iterator[None]:
+def serving_dashboard(views: Views, notices: Notices, port: int | None = None) -> Iterator[None]:
     """Every user of the machine can reach loopback, so all but the metrics lies behind a token in the address."""
-    assets = {"/": "html", "/dashboard.css": "css", "/dashboard.js": "js", "/dashboard.svg": "svg"}
-    kinds = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+    folder, texts = Path(__file__).parent, {name: html.escape(text) for name, text in asdict(notices).items()}
     pages = {
+        "/": ("text/html", Template((folder / "dashboard.html").read_text("utf-8")).substitute(texts).encode),
         **{
-            path: (kinds[ending], Path(__file__).with_name(f"dashboard.{ending}").read_bytes)
-            for path, ending in assets.items()
+            f"/{file.name}": (_KINDS[file.suffix], file.read_bytes)
+            for file in folder.iterdir()
+            if file.suffix in _KINDS
         },
         **_metrics(views),
-        "/jobs.json": ("application/json", lambda: json.dumps(views()).encode()),
+        "/jobs.json": ("application/json", lambda: json.dumps(list(map(page_view, views()))).encode()),
     }
     with ExitStack() as stack:
         try:

@@ -16,7 +16,7 @@ from ...cluster.monitor.known_jobs import KnownJob
 from ...cluster.protocol.scratch import Scratch
 from ...connectors.formats.base import encode_json_lines
 from ...connectors.storage.folder import Folder
-from ..dashboard.server import serving_dashboard, views_of
+from ..dashboard.server import Notices, serving_dashboard, views_of
 from ..flags import FormatName, ScriptFlags
 from ..run import run_script
 from ..terminal import say
@@ -25,6 +25,10 @@ from .finite import CLICK_RATES, traffic
 _PER_SECOND = 8_000
 _PAST_S = 100  # made at the start, so that the first plot is not empty
 _KEPT_S = 300
+_NOTICES = Notices(
+    "The demo is starting. Its figures will be here in a few seconds.",
+    "The demo has ended. To start another: shardjoin demo --live",
+)
 
 
 def run_live_demo(output_format: FormatName) -> None:
@@ -32,7 +36,7 @@ def run_live_demo(output_format: FormatName) -> None:
         flags = ScriptFlags(Path(__file__).with_suffix(".sql"), variables=[f"folder={scratch.path}"])
         state = str(scratch.path / "state")
         plan, options, record = flags.job(RunOptions("demo", runtime="ray", state_dir=state), shown_as="demo_live.sql")
-        with serving_dashboard(views_of([KnownJob(Folder.at(state))])):
+        with serving_dashboard(views_of([KnownJob(Folder.at(state))]), _NOTICES):
             say(f"Joining about {_PER_SECOND:,} made-up impressions a second to their clicks. Ctrl-C ends it.")
             run_script(plan, options, record, output_format)
 

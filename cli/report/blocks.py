@@ -1,7 +1,7 @@
 """The parts of a report, which the terminal and the HTML page each draw in their own way."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..terminal import harmless
@@ -19,6 +19,7 @@ class Heading:
 @dataclass(frozen=True)
 class Code:
     text: str
+    label: str
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,13 @@ class ReportTable:
 
 @dataclass(frozen=True)
 class Curve:
-    """A value at each label, with the `marked` label singled out. Only a page draws it."""
+    """A value at each label, with `marks` that say which are present and recommended. Only a page draws it."""
 
     title: str
     labels: Sequence[str]
     values: Sequence[float]
     spelled: Sequence[str]
-    marked: int
+    marks: Mapping[str, int]
 
 
 Part = Heading | Code | ReportTable | tuple[Curve, ...] | str

@@ -2,41 +2,29 @@
 
 from collections.abc import Sequence
 from html import escape
+from pathlib import Path
 
 from ..terminal import harmless
 from .blocks import Code, Curve, Heading, Part, ReportTable, Row
 
-_STYLE = """
-:root { color-scheme: light dark; --ink: #1c2430; --soft: #5d6877; --line: #dde2e9; --paper: #fff; --tint: #f3f5f8;
-  --main: #2563c9; --faint: #a9b6c8; --mark: #c2570c }
-@media (prefers-color-scheme: dark) { :root { --ink: #e5e9ef; --soft: #9ba7b7; --line: #323b48; --paper: #14181f;
-  --tint: #1d232d; --main: #6ba1f5; --faint: #56637a; --mark: #f59e5b } }
-body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--paper); max-width: 66rem;
-  margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
-h1 { font-size: 1.6rem } h3 { font-size: 1rem; margin: 1.8rem 0 .4rem }
-h2 { font-size: 1.2rem; margin-top: 2.4rem; padding-top: 1rem; border-top: 1px solid var(--line) }
-pre { background: var(--tint); padding: .8rem 1rem; border-radius: 6px; white-space: pre-wrap; user-select: all }
-.wide { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .2rem .6rem; text-align: right; white-space: nowrap; border-bottom: 1px solid var(--line) }
-th { color: var(--soft); font-weight: 500 } td.remark { text-align: left; color: var(--mark) }
-svg.bar { width: 22rem; height: .9rem; display: block } rect { fill: var(--main) } rect.faint { fill: var(--faint) }
-.curves { display: flex; flex-wrap: wrap; gap: 1rem; margin-top: 1.2rem } figure { flex: 1 1 24rem; margin: 0 }
-figcaption { color: var(--soft) } text { font-size: 12px; fill: var(--soft); text-anchor: middle }
-polyline { fill: none; stroke: var(--main); stroke-width: 2 } line { stroke: var(--line) }
-circle { fill: var(--main) } .marked circle, .marked text { fill: var(--mark); font-weight: 600 }
-"""
-_WIDTH, _HEIGHT, _MARGIN = 520, 200, 30
-_MOST_LABELS = 10
+_HEIGHT, _TOP, _FLOOR = 210, 50, 180  # of a curve, in pixels; its width is that of the page
+_SIDE, _EDGE = 4, 15  # percent: the margin, and how near a side a text cannot be centred
+_NARROW, _WIDE, _CHARACTER = (
+    290,
+    480,
+    7.6,
+)  # pixels: the least widths of a curve on a phone and elsewhere, and of a digit
+_FEW_COLUMNS = 3  # these fit a phone side by side
 
 
 def as_page(title: str, parts: Sequence[Part]) -> str:
     head = (
-        '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
         """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-        f"<title>{_text(title)}</title><style>{_STYLE}</style>"
+        f"<title>{_text(title)}</title><style>{Path(__file__).with_suffix('.css').read_text('utf-8')}</style>"
     )
     body = "\n".join([f"<h1>{_text(title)}</h1>", *map(_element, parts)])
-    return f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body>\n{body}\n</body></html>\n'
+    return f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body><main>\n{body}\n</main></body></html>\n'
 
 
 def _text(text: str) -> str:
@@ -47,36 +35,74 @@ def _element(part: Part) -> str:
     match part:
         case Heading(text, level):
             return f"<h{level + 1}>{_text(text)}</h{level + 1}>"
-        case Code(text):
-            return f"<pre>{_text(text)}</pre>"
-        case ReportTable(header, rows):
-            names = "".join(f"<th>{_text(name)}</th>" for name in header)
-            return f'<div class="wide"><table><tr>{names}</tr>{"".join(map(_row, rows))}</table></div>'
+        case Code(text, label):  # a field takes the keyboard's focus, and "select all" then means its text
+            rows = text.count("\n") + 2
+            return f'<textarea readonly rows="{rows}" aria-label="{_text(label)}">{_text(text)}</textarea>'
+        case ReportTable():
+            return _table(part)
         case str():
             return f"<p>{_text(part)}</p>"
     return f'<div class="curves">{"".join(map(_figure, part))}</div>'
 
 
-def _row(row: Row) -> str:
-    cells = [_text(cell) for cell in row.cells]
+def _table(table: ReportTable) -> str:
+    kinds = ["few" if len(table.header) <= _FEW_COLUMNS else "many"]
+    kinds += ["bars"] * any(row.bar is not None for row in table.rows)
+    names = "".join(f'<th scope="col">{_text(name)}</th>' for name in table.header)
+    rows = "".join(_row(table.header, row) for row in table.rows)
+    return f'<table class="{" ".join(kinds)}"><thead><tr>{names}</tr></thead><tbody>{rows}</tbody></table>'
+
+
+def _row(header: Sequence[str], row: Row) -> str:
+    pairs = zip(header, row.cells, strict=True)
+    cells = "".join(f'<td data-label="{_text(name)}">{_text(cell)}</td>' for name, cell in pairs)
     if row.bar is not None:
         kind, width = "faint" if row.faint else "main", max(row.bar, 0.003 * (row.bar > 0))
-        cells.append(f'<svg class="bar"><rect class="{kind}" width="{width:.1%}" height="100%" rx="2"/></svg>')
-    return f'<tr>{"".join(f"<td>{cell}</td>" for cell in cells)}<td class="remark">{_text(row.remark)}</td></tr>'
+        bar = f'<rect class="{kind}" width="{width:.1%}" height="100%" rx="2"/>'
+        cells += f'<td class="bar"><svg aria-hidden="true">{bar}</svg></td>'
+    return f'<tr>{cells}<td class="remark">{_text(row.remark)}</td></tr>'
 
 
 def _figure(curve: Curve) -> str:
-    floor, highest = _HEIGHT - _MARGIN, max(curve.values) or 1
-    step = (_WIDTH - 2 * _MARGIN) / max(len(curve.values) - 1, 1)
-    every = -(-len(curve.values) // _MOST_LABELS)
-    points, shapes = [], []
-    for at, (label, value, spelled) in enumerate(zip(curve.labels, curve.values, curve.spelled, strict=True)):
-        x, y = round(_MARGIN + at * step), round(floor - value / highest * (floor - _MARGIN))
-        points.append(f"{x},{y}")
-        texts = f'<text x="{x}" y="{y - 9}">{_text(spelled)}</text><text x="{x}" y="{floor + 18}">{_text(label)}</text>'
-        shown = texts if (at - curve.marked) % every == 0 else ""
-        kind = "marked" if at == curve.marked else "plain"
-        shapes.append(f'<g class="{kind}"><circle cx="{x}" cy="{y}" r="4"/>{shown}</g>')
-    axis = f'<line x1="0" x2="{_WIDTH}" y1="{floor}" y2="{floor}"/><polyline points="{" ".join(points)}"/>'
-    drawing = f'<svg viewBox="0 0 {_WIDTH} {_HEIGHT}" role="img">{axis}{"".join(shapes)}</svg>'
+    """Places across are in percent, so that the text keeps its size at any width."""
+    highest, last = max(curve.values) or 1, len(curve.values) - 1
+    xs = [_SIDE + (100 - 2 * _SIDE) * at / last if last else 50 for at in range(last + 1)]
+    ys = [round(_FLOOR - value / highest * (_FLOOR - _TOP)) for value in curve.values]
+    narrow, wide = (_labelled(curve, xs, width) for width in (_NARROW, _WIDE))
+    shapes = []
+    for line, (name, at) in enumerate(curve.marks.items()):
+        x, y = f"{xs[at]:.2f}%", 12 + 15 * line
+        words = f'<text x="{x}" y="{y}" {_anchor(xs[at], 35)}>{name}: {_text(curve.labels[at])}</text>'
+        rule = (
+            f'<line x1="{x}" x2="{x}" y1="{ys[at]}" y2="{_FLOOR}"/><circle cx="{x}" cy="{ys[at]}" r="{6 + 3 * line}"/>'
+        )
+        shapes.append(f'<g class="{name}">{rule}{words}</g>')
+    for at, (label, spelled) in enumerate(zip(curve.labels, curve.spelled, strict=True)):
+        x, kinds = f"{xs[at]:.2f}%", " ".join(["label", *["narrow"] * (at in narrow), *["wide"] * (at in wide)])
+        places = (ys[at] - 13, spelled), (_FLOOR + 22, label)
+        texts = "".join(f'<text x="{x}" y="{y}" {_anchor(xs[at])}>{_text(text)}</text>' for y, text in places)
+        hint = f"<title>{_text(label)}: {_text(spelled)}</title>"
+        shapes.append(f'<circle cx="{x}" cy="{ys[at]}" r="3.5">{hint}</circle><g class="{kinds}">{texts}</g>')
+    points = " ".join(f"{x:.2f},{y}" for x, y in zip(xs, ys, strict=True))
+    axis = f'<line class="axis" x2="100%" y1="{_FLOOR}" y2="{_FLOOR}"/>'
+    path = f'<svg viewBox="0 0 100 {_HEIGHT}" preserveAspectRatio="none"><polyline points="{points}"/></svg>'
+    marked = (f"{curve.spelled[at]} at the {name} bound of {curve.labels[at]}" for name, at in curve.marks.items())
+    described = f'role="img" aria-label="{_text(curve.title)}: {_text(", and ".join(marked))}"'
+    drawing = f'<svg height="{_HEIGHT}" {described}>{axis}{path}{"".join(shapes)}</svg>'
     return f"<figure><figcaption>{_text(curve.title)}</figcaption>{drawing}</figure>"
+
+
+def _anchor(x: float, edge: float = _EDGE) -> str:
+    """Text near an edge runs inward."""
+    return 'class="first" dx="-10"' if x < edge else 'class="last" dx="10"' if x > 100 - edge else 'class="middle"'
+
+
+def _labelled(curve: Curve, xs: Sequence[float], width: int) -> set[int]:
+    """The points whose texts fit beside each other at this width, the marked ones first."""
+    taken: dict[int, tuple[float, float]] = {}
+    for at in (*reversed(list(curve.marks.values())), 0, len(xs) - 1, *range(len(xs))):
+        length, x = _CHARACTER * max(len(curve.labels[at]), len(curve.spelled[at])) + 6, xs[at] * width / 100
+        start = x - 10 if xs[at] < _EDGE else x + 10 - length if xs[at] > 100 - _EDGE else x - length / 2
+        if all(start >= end or start + length <= begin for begin, end in taken.values()):
+            taken[at] = start, start + length
+    return set(taken)

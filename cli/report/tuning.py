@@ -30,7 +30,7 @@ def _histogram(join: JoinTuning) -> Iterator[Part]:
         rows.append(Row(cells, "too early", join.early_pairs / tallest, faint=True))
     for at, bucket in enumerate(join.histogram):
         cells = f"up to {_bound(bucket.upper_ms)}", f"{bucket.pairs:,}", _percent(sum(counts[: at + 1]) / total)
-        remark = "present bound" if bucket.upper_ms == present_ms else ""
+        remark = _remark("bound", bucket.upper_ms, present_ms, join.recommendation.value_ms)
         rows.append(Row(cells, remark, bucket.pairs / tallest, bucket.upper_ms > present_ms))
     yield ReportTable(("delay", "pairs", "so far"), rows)
 
@@ -55,10 +55,11 @@ def _bounds(join: JoinTuning, finite: bool) -> Iterator[Part]:
     held = ("rows held live", "held on this input") if finite else ("rows held",)
     yield ReportTable(("bound", "matches", "change", "CTR", "change", *held, "output waits"), rows)
     labels, marked = [_bound(each.bound_ms) for each in compared], compared.index(join.present)
+    marks = {"present": marked, "recommended": [each.bound_ms for each in compared].index(join.recommendation.value_ms)}
     matches, sizes = [each.matches for each in compared], [each.live_bytes_held for each in compared]
     yield (
-        Curve("Matches at each bound", labels, matches, [f"{count:,}" for count in matches], marked),
-        Curve("State of a live job at each bound", labels, sizes, list(map(_size, sizes)), marked),
+        Curve("Matches at each bound", labels, matches, [f"{count:,}" for count in matches], marks),
+        Curve("State of a live job at each bound", labels, sizes, list(map(_size, sizes)), marks),
     )
     if neighbours := [each for each in compared[max(marked - 1, 0) : marked + 2] if each is not join.present]:
         yield from filter(None, [" ".join(_trade(each, join.present) for each in neighbours if not each.too_short)])
@@ -133,7 +134,7 @@ def _source(source: SourceTuning) -> Iterator[Part]:
     rows = [
         Row(
             (spell_span(delay.delay_ms), f"{delay.late_rows:,}", _percent(delay.late_share)),
-            "present delay" if delay.delay_ms == source.delay_ms else "",
+            _remark("delay", delay.delay_ms, source.delay_ms, source.recommendation.value_ms),
             delay.late_rows / tallest,
         )
         for delay in source.delays
@@ -168,12 +169,16 @@ def _recommendation(tuning: Tuning) -> Iterator[Part]:
         yield f"Join at {join.place}: {verdict} {advice.reason}" + f" {_trade(chosen, present)}" * (
             chosen is not present
         )
-        yield Code(advice.sql)
+        yield Code(advice.sql, f"SQL for the join at {join.place}")
     for source in tuning.sources:
         advice = source.recommendation
         verb, delay = "keep" if advice.value_ms == source.delay_ms else "use", spell_span(advice.value_ms)
         yield f"Table {source.table} at {source.place}: {verb} a delay of {delay}. {advice.reason}"
-        yield Code(advice.sql)
+        yield Code(advice.sql, f"SQL for table {source.table}")
+
+
+def _remark(what: str, value_ms: int, present_ms: int, recommended_ms: int) -> str:
+    return {recommended_ms: "recommended", present_ms: f"present {what}"}.get(value_ms, "")
 
 
 def _key(names: tuple[str, ...], values: tuple[str, ...]) -> str:

@@ -1,18 +1,23 @@
 """Answers "why is there no output?" and "can the numbers be trusted?" from a job's status."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
 from ...plan.core.durations import spell_duration
+from ...plan.stages.plan import Plan
 from ..protocol import records
 from ..protocol.job import JobGraph
+from ..protocol.scratch import is_scratch
 from ..protocol.status import PartitionStatus, Status, StrayPartition
+from .figures import Zone, zone_of
+from .wording import job_command, source_of, spell_elapsed
 
 COUNTS_EACH_MATCH = "and the result counts such a row once for each match"
 STALL_MS = 10_000
-_CALM_S = 60
+CALM_S = 60
+_FLOWING_MS = 60_000  # output flows if some has come within this time
 _START_MS = 120_000
 _ROWS_TO_JUDGE = 10_000  # a join that has seen so many without a match is likely wrong
 _NAMED_PARTITIONS = 5
@@ -32,6 +37,17 @@ class Verdict:
     sentence: str
 
 
+@dataclass(frozen=True)
+class Concern:
+    """One with a `warning` degrades the job, and `effect` says how. Any other is only a caution."""
+
+    kind: Literal["silent", "idle", "behind"]
+    caution: str
+    warning: str = ""
+    effect: str = ""
+    table: str | None = None
+
+
 class SetAsideNotes:
     """Says when the warning begins, and when it has been gone for a while, so that a job near 1% fills no log."""
 
@@ -44,21 +60,30 @@ class SetAsideNotes:
         if warning := set_aside(status):
             is_new, self._seen_s = self._seen_s is None, status.seconds
             return f"{status.name}: {warning}." if is_new else None
-        if self._seen_s is None or status.seconds - self._seen_s < _CALM_S:
+        if self._seen_s is None or status.seconds - self._seen_s < CALM_S:
             return None
         self._seen_s = None
         return f"{status.name}: at most 1% of recent rows are set aside now."
 
 
-def verdict(status: Status, job: JobGraph, is_at_work: bool, still_ms: int, now_ms: int) -> Verdict:
+def verdict(
+    status: Status,
+    job: JobGraph,
+    is_at_work: bool,
+    still_ms: int,
+    now_ms: int,
+    concerns: Sequence[Concern] = (),
+    without_output_ms: int = 0,
+) -> Verdict:
     """`still_ms` is the time since the job last ended a round."""
     match status.state:
         case "finished":
             return Verdict("ended", "All input has been processed, and all output is published.")
         case "stopped":
-            return Verdict("ended", f"The job was stopped. To go on: shardjoin resume {job.name}")
+            return Verdict("ended", f"The job was stopped. {_way_on(job)}")
         case "recovering":
-            return Verdict("stalled", f"The job is restoring its last snapshot. See: shardjoin logs {job.name}")
+            logs = job_command("logs", job.name, job.state)
+            return Verdict("stalled", f"The job is restoring its last snapshot. See: {logs}")
     if not is_at_work:
         health: Health = "good" if still_ms < _START_MS else "stalled"
         return Verdict(health, "The job is starting its actors and restoring its state.")
@@ -70,20 +95,34 @@ def verdict(status: Status, job: JobGraph, is_at_work: bool, still_ms: int, now_
     if status.share_done is not None:
         done = f"The job has read {status.share_done:.0%} of its finite input."
         return Verdict("degraded", f"{done} {losses}") if losses else Verdict("good", done)
-    found = stall(status, now_ms)
+    found = stall(status, now_ms, job.plan)
     if still_ms >= (STALL_MS // 2 if found else 2 * STALL_MS):  # without rounds, no partition is to blame
         causes = "a node may be cut off, or a source, a sink or the state folder may be slow to answer"
-        return Verdict("stalled", f"No round has ended for {still_ms // 1000} s: {causes}.")
+        return Verdict("stalled", f"No round has ended for {spell_elapsed(still_ms // 1000)}: {causes}.")
     if found:
         return Verdict("stalled", found.sentence)
-    if losses:
-        return Verdict("degraded", f"The result may be incomplete. {losses}")
+    effects = [*(concern.effect for concern in concerns), losses and f"The result may be incomplete. {losses}"]
+    if any(effects):
+        return Verdict("degraded", " ".join(filter(None, dict.fromkeys(effects))))
     if not status.rows_in:
         return Verdict("good", "No row has arrived yet.")
     if not status.rows_out:
         return Verdict("good", f"Rows are arriving, but none is due yet. {_waits(job)}")
+    if without_output_ms >= _FLOWING_MS:
+        return Verdict("good", f"No row has come out for {spell_elapsed(without_output_ms / 1000)}. {_waits(job)}")
     every = spell_duration(job.plan.settings.snapshot_interval_ms)
     return Verdict("good", f"Output is flowing. Sinks publish it with each snapshot, every {every}.")
+
+
+def can_go_on(job: JobGraph) -> bool:
+    """True if a stopped job keeps its place. One whose output does not last, or waits for the end, starts anew."""
+    lasts = any(output.table.options.get("connector") != "blackhole" for output in job.outputs.values() if output.table)
+    return lasts and not job.holds_output_back and not _is_temporary(job)
+
+
+def listed(names: Sequence[str]) -> str:
+    more = len(names) - _NAMED_PARTITIONS
+    return ", ".join([*names[:_NAMED_PARTITIONS], *[f"{more:,} more"] * (more > 0)])
 
 
 def set_aside(status: Status) -> str | None:
@@ -97,11 +136,9 @@ def set_aside(status: Status) -> str | None:
 
 
 def stray_partitions(status: Status) -> str | None:
-    names = [_name(partition) for partition in status.stray_partitions]
-    if len(names) > _NAMED_PARTITIONS:
-        names[_NAMED_PARTITIONS:] = [f"{len(names) - _NAMED_PARTITIONS:,} more"]
+    names = listed([_name(partition) for partition in status.stray_partitions])
     fix = "Check the clocks of their senders."
-    return f"Nearly all recent rows of {', '.join(names)} have a time far ahead. {fix}" if names else None
+    return f"Nearly all recent rows of {names} have a time far ahead. {fix}" if names else None
 
 
 def cautions(status: Status, job: JobGraph) -> list[str]:
@@ -124,7 +161,7 @@ def cautions(status: Status, job: JobGraph) -> list[str]:
     return [*filter(None, [stray_partitions(status)]), *(f"{count:,} {text}" for count, text in found if count)]
 
 
-def stall(status: Status, now_ms: int) -> Stall | None:
+def stall(status: Status, now_ms: int, plan: Plan | None = None) -> Stall | None:
     """What has kept the watermark from moving for a while, if anything has."""
     timed = [partition for partition in status.partitions if partition.timed]
     active = [partition for partition in timed if not partition.idle]
@@ -139,10 +176,21 @@ def stall(status: Status, now_ms: int) -> Stall | None:
     seconds = (now_ms - slowest.moved_at_ms) // 1000
     if seconds * 1000 < STALL_MS:
         return None
-    name = _name(slowest)
-    since = f"{datetime.fromtimestamp(slowest.moved_at_ms // 1000, UTC):%H:%M:%S} UTC"
-    reason = _reason(slowest, status)
-    return Stall(name, f"The watermark has been held for {seconds} s, since {since}, by {name}: {reason}")
+    name, zone = _name(slowest), zone_of(plan, status, now_ms) if plan else Zone()
+    since = f"{datetime.fromtimestamp((slowest.moved_at_ms + zone.offset_ms) // 1000, UTC):%H:%M:%S} {zone.name}"
+    held = f"The watermark has been held for {spell_elapsed(seconds)}, since {since}"
+    return Stall(name, f"{held}, by {name}: {_reason(slowest, status, plan)}")
+
+
+def _way_on(job: JobGraph) -> str:
+    if _is_temporary(job):
+        return "Its state was temporary, so there is nothing to resume."
+    resume = job_command("resume", job.name, job.state)
+    return f"To go on: {resume}" if can_go_on(job) else f"It keeps no place in its input. To start it anew: {resume}"
+
+
+def _is_temporary(job: JobGraph) -> bool:
+    return job.state is not None and job.state.is_local and is_scratch(job.state.path)
 
 
 def _losses(status: Status, job: JobGraph) -> Iterator[str]:
@@ -159,13 +207,17 @@ def _name(partition: PartitionStatus | StrayPartition) -> str:
     return f"{partition.partition} of table {partition.table}"
 
 
-def _reason(partition: PartitionStatus, status: Status) -> str:
+def _reason(partition: PartitionStatus, status: Status, plan: Plan | None) -> str:
     if StrayPartition(partition.table, partition.partition) in status.stray_partitions:
         return "nearly all its recent rows have a time far ahead. Check the clocks of their senders."
     if not partition.caught_up:
         return "it is not known to be caught up. Check that its source can be reached and that it is being read."
     rows = "no row with a trusted time yet" if partition.watermark_ms is None else "no newer row"
-    return f"it has had {rows}. If it may fall silent, SET 'table.exec.source.idle-timeout' = '1 min'."
+    fix = "If it may fall silent, SET 'table.exec.source.idle-timeout' = '1 min'; windows then close without it."
+    if plan and plan.settings.idle_timeout_ms:
+        fix = f"It counts as idle after {spell_duration(plan.settings.idle_timeout_ms)} without a row."
+    sources = (source_of(scan) for scan in (plan.scans.values() if plan else ()) if scan.table.name == partition.table)
+    return f"it has had {rows}. Check what writes to {next(sources, 'it')}. {fix}"
 
 
 def _waits(job: JobGraph) -> str:

@@ -21,13 +21,15 @@ from ..coordinator.results import Rows, Sample
 from ..coordinator.statistics import Statistics
 from ..protocol.job import JobGraph
 from ..protocol.status import Status
-from ..snapshots.state_folder import ReplacedError
+from ..snapshots.state_folder import ReplacedError, StateFolder
 from ..supervisor.supervisor import Event, Note
 from .diagnosis import SetAsideNotes, Verdict, cautions, set_aside, verdict
-from .figures import Figures
+from .figures import Figures, zone_of
 from .job_record import JobRecord
 from .known_jobs import LOG, REQUESTS, STATUS, KnownJob, beat_s, this_process
 from .latest_results import LatestResults
+from .outline import Outline
+from .watch import Watch
 
 _LOG_LINES, PRINTED_LINES = 1000, 200
 
@@ -41,12 +43,14 @@ class Journal:
         self._obey, self._submitted = obey, submitted
         self._status = Statistics(job, {}).status()
         self._figures = Figures(job.plan)
-        self._results = self._no_results()
+        self._outline, self._watch = Outline(job.plan), Watch(job.plan)
+        self._results = self._results_after([])
+        self._results_shown: list[Json] = []
         self._log: deque[Json] = deque(maxlen=_LOG_LINES)
         self._printed: deque[Json] = deque(maxlen=PRINTED_LINES)
         self._log_is_saved = False
         self._claim = self._error = ""
-        self._attempt = 0
+        self._attempt = self._rows_in_carried = 0
         self._began_ms = self._moved_ms = wall_clock_ms()
         self._is_stalled, self._set_aside = False, SetAsideNotes()
         self._outages = Outages()
@@ -58,6 +62,7 @@ class Journal:
         known = KnownJob(self._state)
         self._log = deque([*(line for line in known.log() if line["kind"] != "row"), *self._log], _LOG_LINES)
         self._record.save(self._state)
+        self._carry_on_from(known)
         self._say(f"{self._job.name} started.")
         self._write()
         for folder in (self._state / STATUS, self._state / REQUESTS):
@@ -82,13 +87,20 @@ class Journal:
                 self._log_is_saved = False
             case Status():
                 if event.state == "recovering":  # what came after the snapshot will come again, and may differ
-                    self._results = self._no_results()
+                    self._results = self._results_after(self._results_shown)
                     self._outages.forget()
+                if self._rows_in_carried and event.state == "running":
+                    if not event.rows_in_before:  # it had claimed the folder before it could begin a new run there
+                        self._results = self._results_after([])
+                    self._rows_in_carried = 0
                 if event.rounds != self._status.rounds:
                     self._moved_ms = wall_clock_ms()
                 if event.state == "running" and event.restarts and not attempt:
                     event = replace(event, state="recovering")
                 self._status, self._attempt = event, attempt
+                if attempt or event.state != "running":
+                    for text in self._watch.note(event, wall_clock_ms()):
+                        self._say(text)
 
     def keep_shards(self, shards: int) -> None:
         """A later resume takes the same number."""
@@ -117,8 +129,20 @@ class Journal:
             if self._is_newest():
                 self._write()
 
-    def _no_results(self) -> list[LatestResults]:
-        return [LatestResults(self._job.plan, output) for output in self._job.plan.outputs]
+    def _carry_on_from(self, known: KnownJob) -> None:
+        """A job that goes on from a snapshot begins with its counts, and with the results that it last showed."""
+        with suppress(ShardjoinError):  # a damaged status must not keep a job from starting
+            if (manifest := StateFolder(self._state).newest()) and manifest.epoch:
+                self._status = Statistics(self._job, manifest.counters).status()
+                self._rows_in_carried = self._status.rows_in
+                if last := known.view():
+                    is_exact = last["state"] == "stopped" and last["rows_out"] == self._status.rows_out
+                    self._results = self._results_after(last["results"], is_exact)
+
+    def _results_after(self, shown: list[Json], is_exact: bool = False) -> list[LatestResults]:
+        earlier = {view["label"]: view for view in shown}
+        plan = self._job.plan
+        return [LatestResults(plan, output, earlier.get(output.label), is_exact) for output in plan.outputs]
 
     def _beat(self) -> None:
         while not self._closing.wait(beat_s(self._state)):
@@ -152,7 +176,9 @@ class Journal:
     def _view(self, status: Status, now_ms: int) -> Json:
         if self._attempt:
             self._figures.note(status, now_ms)
-        found = verdict(status, self._job, bool(self._attempt), now_ms - self._moved_ms, now_ms)
+        concerns = self._watch.concerns if status.state == "running" else []
+        still_ms, without_output_ms = now_ms - self._moved_ms, self._watch.without_output_ms(now_ms)
+        found = verdict(status, self._job, bool(self._attempt), still_ms, now_ms, concerns, without_output_ms)
         outages = self._outages.sentences if status.state in ("running", "recovering") else ()
         if outages:
             found = Verdict("stalled", f"{' '.join(outages)} The job goes on by itself once that is over.")
@@ -163,11 +189,16 @@ class Journal:
             self._say(found.sentence)
         if note := self._set_aside.note_for(status):
             self._say(note)
+        self._results_shown = [results.view() for results in self._results]
         return asdict(status) | {
             **asdict(found),
-            "warning": set_aside(status),
+            "warning": "; ".join(filter(None, [*(each.warning for each in concerns), set_aside(status)])) or None,
+            "concerns": [asdict(concern) for concern in concerns],
             "outages": outages,
-            "cautions": cautions(status, self._job),
+            "cautions": [*(concern.caution for concern in concerns), *cautions(status, self._job)],
+            "zone": asdict(zone_of(self._job.plan, status, now_ms)),
+            "outline": self._outline.view(status, self._figures),
+            "beat_s": beat_s(self._state),
             "began_ms": self._began_ms,
             "updated_ms": now_ms,
             "process": this_process(),
@@ -176,7 +207,7 @@ class Journal:
             "takes_snapshots": not self._job.holds_output_back,
             "history": [asdict(point) for point in self._figures.points],
             "shard_rates": self._figures.shard_rates,
-            "results": [results.view() for results in self._results],
+            "results": self._results_shown,
         }
 
     def _say(self, text: str) -> None:

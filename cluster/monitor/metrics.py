@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 from ...connectors.base import Json
-from ..protocol.status import JobState
+from ..protocol.status import JobState, RowCounts
 from .known_jobs import is_live
 
 Parts = Callable[[Json], Iterable[tuple[dict[str, object], Json]]]  # the things in a job, each with its labels
@@ -56,7 +56,21 @@ def _stray_partitions(view: Json) -> list[tuple[dict[str, object], Json]]:
 
 
 def _sets_aside(view: Json) -> bool:
-    return is_live(view) and bool(view.get("warning"))
+    return is_live(view) and RowCounts(**view.get("recent", {})).sets_much_aside()
+
+
+def _concerns(view: Json, kind: str) -> list[Json]:
+    return [concern for concern in view.get("concerns", ()) if concern["kind"] == kind and is_live(view)]
+
+
+def _falls_behind(view: Json) -> bool:
+    return bool(_concerns(view, "behind"))
+
+
+def _inputs(view: Json) -> list[tuple[dict[str, object], Json]]:
+    silent = {concern["table"] for concern in _concerns(view, "silent") if concern["warning"]}
+    tables = dict.fromkeys(stage["table"] for stage in view.get("outline", ()) if "table" in stage)
+    return [({"table": table}, table in silent) for table in tables]
 
 
 def _field(name: str) -> Callable[[Json], float | None]:
@@ -71,6 +85,8 @@ METRICS = (
     Metric("job_state", "1 for the state that the job is in.", _states, int),
     Metric("job_stalled", "1 while something holds the job's output up.", _job, lambda v: v["health"] == "stalled"),
     Metric("job_setting_aside", "1 while over 1% of the recent rows are late or rejected.", _job, _sets_aside),
+    Metric("job_falling_behind", "1 while the job's lag keeps growing.", _job, _falls_behind),
+    Metric("input_silent", "1 while the job goes on without rows from this table.", _inputs, int),
     Metric("job_start_timestamp_seconds", "When the job was last started.", _job, _seconds("began_ms")),
     Metric("rows_in_total", "Rows read.", _job, _field("rows_in")),
     Metric("rows_out_total", "Rows of the result.", _job, _field("rows_out")),

@@ -33,6 +33,7 @@ class Shape:
     count: str | None
     is_quotient: bool  # the rate is known not to be scaled, so 0.5 may be shown as 50%
     is_early: bool
+    has_instants: bool  # its time is no reading of a wall clock
     final: str | None  # the column that holds IS_FINAL(), in an early result
 
 
@@ -44,14 +45,16 @@ def shape_of(plan: Plan, output: Output) -> Shape:
     keys = [field for field in fields if field not in measures]
     times = [field for field in keys if is_time(field) and origins(plan, output.input, field.name)]
     rate = next((field.name for field in measures if is_rate(field)), None)
+    time = time_column(times, by_end=_cumulates(plan))
     return Shape(
         bool(aggregated),
-        time_column(times, by_end=_cumulates(plan)),
+        time,
         rate,
         tuple(field.name for field in keys if not is_time(field)),
         count_column([field for field in measures if field.type == pa.int64()]),
         rate is not None and not _PERCENT.search(rate) and _is_quotient(plan, output, rate),
         bool(output.firing),
+        time is not None and bool(getattr(output.input.schema.field(time).type, "tz", None)),
         final,
     )
 
@@ -68,6 +71,7 @@ class _Point:
     rate: float | None
     count: int
     is_early: bool
+    is_restored: bool = False  # it may come again, and differ
 
 
 class Plot:
@@ -79,7 +83,8 @@ class Plot:
     def add(self, rows: pa.RecordBatch) -> None:
         for time_ms, group, point in self._read(rows):
             if point.rate is not None and math.isfinite(point.rate):
-                if self._points[time_ms].get(group, point).rate != point.rate and not self._updates:
+                known = self._points[time_ms].get(group, point)
+                if known.rate != point.rate and not (self._updates or known.is_restored):
                     self._ambiguous.add(time_ms)
                 self._points[time_ms][group] = point
         self._points = defaultdict(dict, sorted(self._points.items())[-TIMES:])
@@ -87,6 +92,16 @@ class Plot:
         for time_ms, points in self._points.items():
             if len(points) > 2 * _GROUPS:
                 self._points[time_ms] = dict(sorted(points.items(), key=lambda point: point[1].count)[-_GROUPS:])
+
+    def restore(self, view: Json) -> None:
+        """Takes the lines of an earlier view, if it plots the same thing."""
+        if (view["value"], tuple(view.get("groups", ()))) != (self._shape.rate, self._shape.groups):
+            return
+        for line in view["lines"]:
+            for (time_ms, rate), count in zip(line["points"], line.get("counts", ()), strict=False):
+                is_early = line["early_from"] is not None and time_ms >= line["early_from"]
+                self._points[time_ms][tuple(line["group"])] = _Point(rate, count, is_early, is_restored=True)
+        self._points = defaultdict(dict, sorted(self._points.items()))
 
     def withdraw(self, rows: pa.RecordBatch) -> None:
         for time_ms, group, _ in self._read(rows):
@@ -106,13 +121,16 @@ class Plot:
         lines = [
             {
                 "label": self._spell(group),
+                "group": group,
+                "counts": [point.count for _, point in self._line(group)],
                 "points": [[time_ms, point.rate] for time_ms, point in self._line(group)],
                 "early_from": next((time_ms for time_ms, point in self._line(group) if point.is_early), None),
             }
             for group in sorted((group for group, _ in counts.most_common(_LINES)), key=self._spell)
         ]
         shape = self._shape
-        return {"value": shape.rate, "groups": shape.groups, "is_quotient": shape.is_quotient, "lines": lines}
+        kinds = {"is_quotient": shape.is_quotient, "has_instants": shape.has_instants}
+        return {"value": shape.rate, "groups": shape.groups, **kinds, "lines": lines}
 
     def _line(self, group: Group) -> list[tuple[int, _Point]]:
         return [(time_ms, points[group]) for time_ms, points in self._points.items() if group in points]

@@ -15,6 +15,11 @@ def scratch_root() -> Path:
     return Path(os.environ.get("TMPDIR") or "/var/tmp")
 
 
+def is_scratch(path: str) -> bool:
+    """True if it goes when its process ends."""
+    return any(part.startswith(_PREFIX) for part in Path(path).parts)
+
+
 class Scratch:
     def __init__(self, root: Path | None = None) -> None:
         while True:
