@@ -1,6 +1,7 @@
 """Job control: what submit, list, status, logs, stop, resume, savepoint and rescale do."""
 
 import json
+import shlex
 import sys
 import time
 from contextlib import suppress
@@ -42,6 +43,14 @@ _INNER = ("claim", "process", "attempt", "takes_snapshots", "is_lost")
 def submit_job(
     plan: Plan, options: RunOptions, record: JobRecord, output_format: FormatName, report: Path | None = None
 ) -> None:
+    view = start_job(plan, options, record, output_format)
+    if report and view:
+        view = wait_for_end(KnownJob(state_folder_of(plan, options)))
+    conclude_submission(view, output_format, report)
+
+
+def start_job(plan: Plan, options: RunOptions, record: JobRecord, output_format: FormatName) -> Json:
+    """Returns the job's status once it is at work, if it has one."""
     from ..cluster.launch.standing import cluster_address
     from ..cluster.ray.connection import connected_ray
 
@@ -72,13 +81,24 @@ def submit_job(
         for note in notes:
             say(note)
         view = job.wait(job.view(), lambda now: now["attempt"] or now["restarts"] or now["outages"])
+    return view
+
+
+def wait_for_end(job: KnownJob) -> Json:
+    view = job.view()
+    while is_live(view):
+        view = job.wait(view)
+    return view
+
+
+def conclude_submission(view: Json, output_format: FormatName, report: Path | None, address: str | None = None) -> None:
+    """`address` is that of a cluster of which this machine is no node."""
     if report and view:
-        while is_live(view):
-            view = job.wait(view)
         names = [field.name for field in fields(Status) if field.name in view]  # an earlier release wrote fewer
         report.write_text(json.dumps({name: view[name] for name in names}, indent=2) + "\n")
     if view:
-        _conclude(view, f"{options.name} is {view['state']}. See: shardjoin status {options.name}", output_format)
+        command = shlex.join(["shardjoin", "status", view["name"], *(["--address", address] if address else [])])
+        _conclude(view, f"{view['name']} is {view['state']}. See: {command}", output_format)
 
 
 def _take_over(job: KnownJob, view: Json, run: Run, output_format: FormatName) -> Run:
@@ -94,24 +114,30 @@ def _take_over(job: KnownJob, view: Json, run: Run, output_format: FormatName) -
         raise
 
 
-def resume_job(
+def state_of(name: str, state_dir: str | None, settings: Settings) -> Folder:
+    """A folder that is named need not have a status."""
+    return known_folder_at(state_dir, settings.s3) if state_dir else find_job(name, None, settings)[0].state
+
+
+def restart_job(
     name: str,
     state_dir: str | None,
     settings: Settings,
     address: str | None,
     shards: int | None,
     output_format: FormatName,
-) -> None:
-    state = known_folder_at(state_dir, settings.s3) if state_dir else find_job(name, None, settings)[0].state
+) -> Json:
+    """As `start_job`, from the job's record."""
+    state = state_of(name, state_dir, settings)
     record = JobRecord.load(state)
     if record is None or record.name != name:
         cause = f"this folder holds the job {record.name}, not {name}." if record else "this folder holds no job."
         raise UserError(str(state), cause, "Check the name and --state-dir.")
     if (manifest := StateFolder(state).newest()) and manifest.complete and not _has_failed(state):
         say(f"{name} has finished, so there is nothing to resume.")
-        return
+        return None
     options = RunOptions(name, record.shards if shards is None else shards, address=address, state_dir=state.location)
-    submit_job(record.plan(settings.s3), options, record, output_format)
+    return start_job(record.plan(settings.s3), options, record, output_format)
 
 
 def list_jobs(settings: Settings, output_format: FormatName) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..cluster.launch import standing
 from ..cluster.monitor.known_jobs import is_live, known_jobs, this_process
 from ..cluster.protocol.home import token_path
-from ..cluster.ray.connection import is_loopback, nodes_of
+from ..cluster.ray.connection import is_loopback, nodes_of, remote_head
 from ..plan.core.errors import UserError
 from ..plan.core.s3 import S3Settings
 from .flags import FormatName
@@ -44,6 +44,7 @@ def start_node(
             say("Only this machine can reach it. For a cluster that others can join, start it with --listen IP.")
         else:
             say(f"To add a machine, copy that file there and run: shardjoin cluster start --address {spec.address}")
+            say(f"With that file, any machine can also run: shardjoin submit JOB.sql --address {spec.address}")
     if output_format != FormatName.table:
         print_records([{"address": spec.address, "ip": spec.ip, "token_file": str(token_path())}], output_format)
 
@@ -60,6 +61,13 @@ def stop_nodes(s3: S3Settings) -> None:
 
 def show_nodes(address: str | None, output_format: FormatName) -> None:
     address = standing.cluster_address(address)
+    if head := remote_head(address):
+        head.call(_print_nodes, head.address, output_format, is_passive=True)
+    else:
+        _print_nodes(address, output_format)
+
+
+def _print_nodes(address: str, output_format: FormatName) -> None:
     nodes = nodes_of(address)
     alive = {node.ip for node in nodes if node.is_alive}
     say(f"The cluster at {address} has {sum(node.cpus for node in nodes if node.is_alive)} CPUs.")

@@ -1,5 +1,6 @@
 """The commands for standing clusters and their jobs. As in main.py, each imports what it needs only when it runs."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,6 @@ import typer
 
 from .flags import (
     AcceptPartial,
-    Address,
     Append,
     Conf,
     Format,
@@ -29,8 +29,21 @@ jobs = typer.Typer()
 cluster = typer.Typer(help="Start, stop and inspect a standing cluster.", no_args_is_help=True, rich_markup_mode=None)
 
 JobName = Annotated[str, typer.Argument(metavar="NAME", help="The job's name.", show_default=False)]
+Address = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", envvar="SHARDJOIN_ADDRESS", help="The cluster's, from any machine.")
+]
 Config = Annotated[Path, typer.Argument(metavar="CONFIG.yaml", help="A config of Ray's launcher.", show_default=False)]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+
+def _run_at(address: str | None, command: Callable[..., None], *arguments: object, is_passive: bool = False) -> None:
+    """On the cluster's head, or without an address on this machine."""
+    if address:
+        from ..cluster.remote.client import reach
+
+        reach(address).call(command, *arguments, is_passive=is_passive)
+    else:
+        command(*arguments)
 
 
 @jobs.command()
@@ -52,23 +65,30 @@ def submit(
 ) -> None:
     """Start a script on a standing cluster, where it outlives this command."""
     from ..cluster.launch.run import RunOptions
-    from .control import submit_job
+    from . import control, remote
 
     options = RunOptions(name or "", shards, runtime.value, address, state_dir, fresh, append, accept_partial)
-    submit_job(*ScriptFlags(script, conf, overrides, variables).job(options, report=report), output_format, report)
+    flags = ScriptFlags(script, conf, overrides, variables)
+    if head := remote.head_elsewhere(address):
+        remote.submit(head, flags, options, output_format, report)
+    else:
+        control.submit_job(*flags.job(options, report=report), output_format, report)
 
 
 @jobs.command("list")
-def list_(conf: Conf = None, overrides: Overrides = None, output_format: Format = FormatName.table) -> None:
-    """List the jobs of this folder, and those that were started from this machine."""
+def list_(
+    address: Address = None, conf: Conf = None, overrides: Overrides = None, output_format: Format = FormatName.table
+) -> None:
+    """List the jobs of this folder and those that were started from this machine, or with --address a cluster's."""
     from .control import list_jobs
 
-    list_jobs(settings_of(conf, overrides), output_format)
+    _run_at(address, list_jobs, settings_of(conf, overrides), output_format, is_passive=True)
 
 
 @jobs.command()
 def status(
     name: JobName,
+    address: Address = None,
     state_dir: StateDir = None,
     conf: Conf = None,
     overrides: Overrides = None,
@@ -77,13 +97,14 @@ def status(
     """Show a job's figures, and say what holds its output up."""
     from .control import show_status
 
-    show_status(name, state_dir, settings_of(conf, overrides), output_format)
+    _run_at(address, show_status, name, state_dir, settings_of(conf, overrides), output_format, is_passive=True)
 
 
 @jobs.command()
 def logs(
     name: JobName,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
+    address: Address = None,
     state_dir: StateDir = None,
     conf: Conf = None,
     overrides: Overrides = None,
@@ -92,13 +113,14 @@ def logs(
     """Show what has happened to a job."""
     from .control import show_log
 
-    show_log(name, state_dir, settings_of(conf, overrides), follow, output_format)
+    _run_at(address, show_log, name, state_dir, settings_of(conf, overrides), follow, output_format, is_passive=True)
 
 
 @jobs.command()
 def stop(
     name: JobName,
     drain: Annotated[bool, typer.Option("--drain", help="Flush all that is held, and end the job for good.")] = False,
+    address: Address = None,
     state_dir: StateDir = None,
     conf: Conf = None,
     overrides: Overrides = None,
@@ -107,7 +129,7 @@ def stop(
     """Stop a job with a snapshot, from which it can resume."""
     from .control import stop_job
 
-    stop_job(name, state_dir, settings_of(conf, overrides), drain, output_format)
+    _run_at(address, stop_job, name, state_dir, settings_of(conf, overrides), drain, output_format)
 
 
 @jobs.command()
@@ -121,30 +143,40 @@ def resume(
     output_format: Format = FormatName.table,
 ) -> None:
     """Start a stopped or failed job again, from its state folder alone."""
-    from .control import resume_job
+    from . import control, remote
 
-    resume_job(name, state_dir, settings_of(conf, overrides), address, shards, output_format)
+    job = name, state_dir, settings_of(conf, overrides)
+    if head := remote.head_elsewhere(address):
+        remote.resume(head, *job, shards, output_format)
+    else:
+        control.conclude_submission(control.restart_job(*job, address, shards, output_format), output_format, None)
 
 
 @jobs.command()
 def savepoint(
     name: JobName,
     to: Annotated[str | None, typer.Option(metavar="URI", help="By default savepoints/ in the state folder.")] = None,
+    address: Address = None,
     state_dir: StateDir = None,
     conf: Conf = None,
     overrides: Overrides = None,
     output_format: Format = FormatName.table,
 ) -> None:
     """Copy a job's snapshot to a folder that later snapshots leave alone."""
-    from .control import save_job
+    from . import control, remote
 
-    save_job(name, state_dir, settings_of(conf, overrides), to, output_format)
+    job = name, state_dir, settings_of(conf, overrides)
+    if address:
+        remote.save(address, *job, to, output_format)
+    else:
+        control.save_job(*job, to, output_format)
 
 
 @jobs.command()
 def rescale(
     name: JobName,
     shards: Annotated[int, typer.Option(metavar="N", help="The new number of shards.", show_default=False)],
+    address: Address = None,
     state_dir: StateDir = None,
     conf: Conf = None,
     overrides: Overrides = None,
@@ -153,7 +185,7 @@ def rescale(
     """Move a running job to another number of shards, on all the nodes that there are now."""
     from .control import rescale_job
 
-    rescale_job(name, state_dir, settings_of(conf, overrides), shards, output_format)
+    _run_at(address, rescale_job, name, state_dir, settings_of(conf, overrides), shards, output_format)
 
 
 @jobs.command()
@@ -201,6 +233,29 @@ def show_nodes(address: Address = None, output_format: Format = FormatName.table
     from . import nodes
 
     nodes.show_nodes(address, output_format)
+
+
+@cluster.command()
+def certify(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="For ca.pem, node.pem and node.key.")],
+    hosts: Annotated[list[str], typer.Option("--host", metavar="HOST", help="An IP address or a name of this node.")],
+) -> None:
+    """Write the TLS files for a Ray node that something else starts, such as KubeRay."""
+    from ..cluster.launch.adoption import certify
+
+    certify(folder, hosts)
+
+
+@cluster.command()
+def serve(
+    address: Annotated[str, typer.Option(metavar="HOST:PORT", envvar="RAY_ADDRESS", help="That of Ray's own head.")],
+    listen: Annotated[str, typer.Option(metavar="IP", help="0.0.0.0 for all of this machine's.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The port for clients.")] = 6380,
+) -> None:
+    """Serve clients on the head of a Ray that something else has started. A head of cluster start does so itself."""
+    from ..cluster.launch.adoption import serve
+
+    serve(address, listen, port, say)
 
 
 @cluster.command()

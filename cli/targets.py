@@ -10,24 +10,26 @@ from ..cluster.snapshots.state_folder import CHUNKS, CLAIMS, MANIFESTS
 from ..connectors.registry import CONNECTORS
 from ..connectors.storage.folder import Folder
 from ..connectors.storage.listing import HIDDEN
-from ..plan.core.errors import UserError
+from ..plan.core.errors import Place, UserError
 from ..plan.stages.plan import Plan
 from ..plan.stages.tables import Table
 
 _STATE = ("job.json", LOG, STATUS, REQUESTS, CLAIMS, MANIFESTS, CHUNKS, records.LATE, records.REJECTED, "staged")
 
 
-def check_file(flag: str, target: Path, plan: Plan, state: Folder, script: Path, conf: Path | None = None) -> None:
-    """For a flag that writes one file, and replaces what is there."""
+def check_file(
+    flag: str, target: Path, plan: Plan | None, state: Folder | None, script: Path, conf: Path | None = None
+) -> None:
+    """For a flag that writes one file, and replaces what is there. A job on other machines has no plan here."""
     real = Path(os.path.realpath(target))
     if real.is_dir() or real.is_symlink() or not os.access(target if target.exists() else real.parent, os.W_OK):
         raise UserError(flag, f"cannot write {target}.", "Name a file in a folder that exists.")
     places = [
         ("the script", Folder.at(str(script))),
         *([("the --conf file", Folder.at(str(conf)))] if conf else []),
-        *([("the savepoint", Folder.at(plan.settings.savepoint))] if plan.settings.savepoint else []),
-        *(("the job's state", state / name) for name in _STATE),
-        *((what, place) for what, place, _ in _places(plan)),
+        *([("the savepoint", Folder.at(plan.settings.savepoint))] if plan and plan.settings.savepoint else []),
+        *(("the job's state", state / name) for name in _STATE if state),
+        *((what, place) for what, place, _ in (_places(plan) if plan else ())),
     ]
     for what, place in places:
         if place.is_local and _reaches(place.path, real, through_hidden=True):
@@ -49,6 +51,36 @@ def check_folder(flag: str, target: Folder, plan: Plan) -> None:
         if is_inside:
             cause = f"{target} lies in {what}, where its files would be taken for rows."
             raise UserError(flag, cause, "Name a folder elsewhere, or one whose name begins with a dot.")
+
+
+def client_folders() -> list[str]:
+    """A path below one of these is meant for this machine, unless the head has that folder too."""
+    return [os.path.expanduser("~"), os.getcwd()]
+
+
+def require_visible(plan: Plan, state: Folder, folders: list[str]) -> None:
+    """On the head, for a client's job: `folders` are its `client_folders`."""
+    sinks = [output.table.options for output in plan.outputs if output.table]
+    written = {Folder.at(options["path"]) for options in sinks if "path" in options}
+    for what, place, table in _places(plan):
+        if place in written:
+            require_on_head(table.place, what, place, folders)
+        elif place.is_local and not os.path.exists(place.path):
+            raise UserError(table.place, f"{what} is {place}, which the cluster's head does not have.", _on_head())
+    require_on_head(None, "the state folder", state, folders)
+
+
+def require_on_head(where: Place | str | None, what: str, target: Folder, folders: list[str]) -> None:
+    """Writing would make any missing folders, and so put the client's paths on a disk where nobody looks for them."""
+    if target.is_local:
+        path = Path(target.path)
+        for folder in (Path(*path.parts[:2]), *map(Path, folders)):
+            if path.is_relative_to(folder) and not folder.exists():
+                raise UserError(where, f"{what} is {target}, but the cluster's head has no {folder}.", _on_head())
+
+
+def _on_head() -> str:
+    return f"Paths are the cluster's, and relative ones start at {os.getcwd()}. Use a folder of the nodes, or s3://."
 
 
 def _places(plan: Plan) -> Iterator[tuple[str, Folder, Table]]:

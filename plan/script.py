@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from functools import reduce
-from pathlib import Path
 from typing import Literal
 
 from .core.errors import Place, UserError
-from .core.options import JobOptions, option_for
+from .core.options import Conf, JobOptions, option_for
 from .core.settings import Settings
 from .core.variables import Variables
 from .expressions.binder import UserFunction
@@ -74,7 +73,7 @@ def plan_script(
     file: str,
     *,
     inspect: Callable[[Table, Role], Traits],
-    conf: Path | None = None,
+    conf: Conf = None,
     overrides: Mapping[str, str] = {},
     variables: Mapping[str, str] = {},
     user_functions: Mapping[str, UserFunction] = {},

@@ -10,10 +10,10 @@ from contextlib import closing, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from ...plan.core.errors import UserError
+from ...plan.core.errors import ShardjoinError
 from ..protocol import scratch
 from ..ray import node
-from ..ray.connection import ask_head
+from ..ray.connection import find_ray
 from ..ray.internals import SESSION_FOLDERS
 from ..ray.local import RAY_FOLDER, SOCKET_ROOT
 from .standing import NodeSpec, StartedNode, end_processes
@@ -45,8 +45,8 @@ def keep(spec: NodeSpec) -> None:
 def _wait_for_head(address: str) -> None:
     while True:
         time.sleep(_RETRY_S)
-        with suppress(UserError):
-            ask_head(address, os.environ["RAY_AUTH_TOKEN"])
+        with suppress(ShardjoinError):
+            find_ray(address).ask()
             return
 
 

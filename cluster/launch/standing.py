@@ -17,10 +17,12 @@ import psutil
 from ...plan.core.errors import JobError, UserError
 from ..protocol import scratch
 from ..protocol.home import find_token, home, token_path, write_private
-from ..ray.connection import ask_head, host_of, is_loopback, is_own_ip, ray_environment
+from ..protocol.tls import require_strong
+from ..ray.connection import find_ray, is_loopback, is_own_ip, ray_environment
 from ..ray.internals import STANDING_SETTINGS
 from ..ray.local import store_bytes, wait_until_dead
 from ..ray.node import READY
+from ..remote.client import split_address
 
 PORT = 6379
 _START_S = 180
@@ -28,7 +30,7 @@ _START_S = 180
 
 @dataclass(frozen=True)
 class NodeSpec:
-    """`address` is the head's, and `ip` the node's own."""
+    """`address` is the head's, and `ip` the node's own. A head runs its clients' commands in `working_folder`."""
 
     is_head: bool
     address: str
@@ -36,6 +38,7 @@ class NodeSpec:
     cpus: int | None
     store_bytes: int
     autoscaling_config: str | None = None
+    working_folder: str | None = None
 
 
 @dataclass(frozen=True)
@@ -89,15 +92,20 @@ def running_nodes() -> list[StartedNode]:
     return [node for node in started_nodes() if node.is_running]
 
 
+def known_address(given: str | None) -> str | None:
+    return given or next((node.spec.address for node in running_nodes()), os.environ.get("RAY_ADDRESS"))
+
+
 def cluster_address(given: str | None) -> str:
-    known = [given, *(node.spec.address for node in running_nodes()), os.environ.get("RAY_ADDRESS")]
-    if address := next(filter(None, known), None):
+    if address := known_address(given):
         return address
     raise UserError(None, "no cluster is running on this machine.", "Run shardjoin cluster start, or pass --address.")
 
 
 def start_head(listen: str | None, port: int | None, cpus: int | None, autoscaling_config: Path | None) -> NodeSpec:
-    ip = _own_ip(listen or "127.0.0.1")
+    ip, token = _own_ip(listen or "127.0.0.1"), find_token() or secrets.token_hex(32)
+    if not is_loopback(ip):
+        require_strong(token)
     try:
         # Only other machines need to know the port in advance.
         with socket.create_server((ip, port or (0 if is_loopback(ip) else PORT))) as probe:
@@ -106,18 +114,16 @@ def start_head(listen: str | None, port: int | None, cpus: int | None, autoscali
         cause = f"cannot listen on port {port or PORT}: {os.strerror(error.errno or 0)}."
         raise UserError("--port", cause, "Choose another.") from None
     config = str(autoscaling_config.expanduser().absolute()) if autoscaling_config else None
-    return _start(
-        NodeSpec(True, f"{ip}:{port}", ip, cpus, store_bytes(), config), find_token() or secrets.token_hex(32)
-    )
+    return _start(NodeSpec(True, f"{ip}:{port}", ip, cpus, store_bytes(), config, os.getcwd()), token)
 
 
 def start_worker(address: str, listen: str | None, cpus: int | None) -> NodeSpec:
-    token = find_token()
-    ask_head(address, token)
+    token, ray = find_token(), find_ray(address)
+    ray.ask()
     if token is None:
         raise UserError(address, "this cluster asks for no token.", "Start its head with shardjoin cluster start.")
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
-        probe.connect((host_of(address), PORT))  # this sends nothing, but picks the address that leads to the head
+        probe.connect(split_address(ray.address))  # this sends nothing, but picks the address that leads to the head
         ip = _own_ip(listen or probe.getsockname()[0])
     return _start(NodeSpec(False, address, ip, cpus, store_bytes()), token)
 
@@ -145,11 +151,11 @@ def _own_ip(host: str) -> str:
 
 def _start(spec: NodeSpec, token: str) -> NodeSpec:
     stop_nodes([node for node in started_nodes() if not node.is_running])
+    # The node's processes run in another folder, so they are given the home as an absolute path.
+    environment = STANDING_SETTINGS | os.environ | ray_environment(token) | {"SHARDJOIN_HOME": str(home())}
     write_private(token_path(), token + "\n")
     log = home() / f"{'head' if spec.is_head else 'worker'}-{socket.gethostname()}.log"
     write_private(log, "")
-    # The node's processes run in another folder, so they are given the home as an absolute path.
-    environment = STANDING_SETTINGS | os.environ | ray_environment(token) | {"SHARDJOIN_HOME": str(home())}
     with log.open("a") as output:
         keeper = subprocess.Popen(
             [sys.executable, "-m", f"{__package__}.keeper", json.dumps(asdict(spec))],

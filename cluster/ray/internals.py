@@ -11,6 +11,7 @@ from typing import Any
 QUIET_SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # under `uv run`, Ray would upload the current folder
+    "RAY_USE_TLS": "0",  # a node on a network turns it on again
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
     "RAY_event_stats": "0",
@@ -29,6 +30,7 @@ STANDING_SETTINGS = {
     "RAY_ROTATION_BACKUP_COUNT": "1",
 }
 HEAD_RESOURCE = "node:__internal_head__"
+HEAD_PROCESS = "gcs_server"
 SESSION_FOLDERS = "session_2*"  # in a node's temporary folder, one for each start
 LIST_NODES = "/ray.rpc.NodeInfoGcsService/GetAllNodeInfo"
 LIST_ACTORS = "/ray.rpc.ActorInfoGcsService/GetAllActorInfo"
@@ -38,13 +40,14 @@ RUNTIME_ENV_SETTINGS = ("RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK")  
 # The raylet needs a process for each agent, and waits for the agent's ports unless it is told them. This one costs no
 # start of Python, ignores the flags that it is given, and ends with the raylet, whose pipe is its input.
 _IDLE_AGENT = "/bin/sh -c 'read line'"
-_NO_DASHBOARD_AGENT = {
+_NO_AGENTS = {
     "--dashboard_agent_command": _IDLE_AGENT,
     "--metrics-agent-port": "-1",
     "--metrics_export_port": "-1",
     "--dashboard_agent_listen_port": "-1",
+    "--runtime_env_agent_command": _IDLE_AGENT,
+    "--runtime_env_agent_port": "-1",
 }
-_NO_RUNTIME_ENV_AGENT = {"--runtime_env_agent_command": _IDLE_AGENT, "--runtime_env_agent_port": "-1"}
 
 
 def init_local(temp_dir: str, before_worker: Sequence[str] = (), **options: Any) -> None:
@@ -57,7 +60,7 @@ def init_local(temp_dir: str, before_worker: Sequence[str] = (), **options: Any)
     from ray._private.node import Node
 
     with ExitStack() as stack:
-        stack.enter_context(_without_dashboard(_NO_RUNTIME_ENV_AGENT))
+        stack.enter_context(_without_http())
         stack.enter_context(_without_error_printer())
         if before_worker:
             stack.enter_context(_replaced(services, "_site_flags", lambda: list(before_worker)))
@@ -82,23 +85,26 @@ def started_pids() -> list[int]:
     return [info.process.pid for infos in node.all_processes.values() for info in infos] if node else []
 
 
-def start_node(*, head_port: int | None, address: str, ip: str, **options: Any) -> Callable[[], set[str]]:
-    """Starts a head if it is given a port. The result tells which of the node's vital processes have ended."""
+def start_node(*, joins: str | None, ip: str, **options: Any) -> tuple[str, Callable[[], set[str]]]:
+    """Starts a head, on a free port, unless it `joins` one.
+
+    Gives the head's address, and a function that tells which of the node's vital processes have ended.
+    """
     from ray._private.node import Node
     from ray._private.parameter import RayParams
 
     parameters = RayParams(
         node_ip_address=ip,
-        gcs_address=None if head_port else address,
-        gcs_server_port=head_port,
+        gcs_address=joins,
+        gcs_server_port=None if joins else 0,
         include_log_monitor=False,  # type: ignore[arg-type]
         no_monitor=not options.get("autoscaling_config"),
         **options,
     )
-    with _without_dashboard({}):
-        node: Any = Node(parameters, head=bool(head_port))
+    with _without_http():
+        node: Any = Node(parameters, head=not joins)
     # Jobs can do without the monitor, which is the autoscaler.
-    return lambda: {name for name, _ in node.dead_processes()} - {"monitor"}
+    return node.gcs_address, lambda: {name for name, _ in node.dead_processes()} - {"monitor"}
 
 
 def decode_nodes(reply: bytes) -> list[Any]:
@@ -168,8 +174,11 @@ def _messages() -> Any:
 
 
 @contextmanager
-def _without_dashboard(more_flags: dict[str, str]) -> Iterator[None]:
-    """Ray's API server asks cloud metadata addresses who hosts it, and no option prevents that."""
+def _without_http() -> Iterator[None]:
+    """Leaves out Ray's HTTP servers, which its TLS does not cover.
+
+    Its API server would also ask cloud metadata addresses who hosts it, and no option prevents that.
+    """
     from ray._private import services
     from ray._private.node import Node
 
@@ -177,7 +186,9 @@ def _without_dashboard(more_flags: dict[str, str]) -> Iterator[None]:
 
     def start(command: list[str], process_type: str, **options: Any) -> Any:
         if process_type == "raylet":  # the last of two flags wins
-            command = [*command, *map("=".join, (_NO_DASHBOARD_AGENT | more_flags).items())]
+            command = [*command, *map("=".join, _NO_AGENTS.items())]
+        elif process_type == "monitor":  # the autoscaler serves its metrics to anybody if it is told its address
+            command = [word for word in command if not word.startswith("--monitor-ip=")]
         return start_process(command, process_type, **options)
 
     with _replaced(Node, "start_api_server", _nothing), _replaced(services, "start_ray_process", start):

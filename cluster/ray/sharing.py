@@ -3,7 +3,6 @@
 import os
 import random
 import secrets
-import zlib
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -20,6 +19,7 @@ from ...connectors.storage.listing import list_files, path_of
 from ...plan.core.errors import UserError
 from ..coordinator.coordinator import Start
 from ..protocol.job import JobGraph, WorkerId
+from ..protocol.release import release
 from .actors import RayHost
 
 _ANSWER_S = 60
@@ -95,10 +95,8 @@ def examine_nodes(job: JobGraph, checked: Collection[str]) -> tuple[dict[str, fl
 def _ask(nodes: Collection[str], witnesses: list[_Witness]) -> dict[str, str]:
     look: Any = ray.remote(num_cpus=0, max_retries=0)(_look)
     places = {node: NodeAffinitySchedulingStrategy(node, soft=False) for node in nodes}
-    release = _release()
-    answers = {
-        node: look.options(scheduling_strategy=place).remote(witnesses, release) for node, place in places.items()
-    }
+    own = release()
+    answers = {node: look.options(scheduling_strategy=place).remote(witnesses, own) for node, place in places.items()}
     ray.wait(list(answers.values()), num_returns=len(answers), timeout=_ANSWER_S)
     faults = {}
     for node, answer in answers.items():
@@ -109,18 +107,11 @@ def _ask(nodes: Collection[str], witnesses: list[_Witness]) -> dict[str, str]:
     return {node: fault for node, fault in faults.items() if fault}
 
 
-def _look(witnesses: list[_Witness], release: int) -> str:
-    if _release() != release:
+def _look(witnesses: list[_Witness], wanted: str) -> str:
+    if release() != wanted:
         return "has another release of shardjoin"
     unseen = [witness.subject for witness in witnesses if not _is_seen(witness)]
     return f"does not share {', '.join(unseen)}" if unseen else ""
-
-
-def _release() -> int:
-    """Two builds may share a version number, so this sums up the code that actors run."""
-    root = Path(__file__).parents[2]
-    files = [path for name in ("cluster", "connectors", "plan", "shards") for path in (root / name).rglob("*.py")]
-    return sum(zlib.crc32(path.read_bytes()) for path in files)
 
 
 def _is_seen(witness: _Witness) -> bool:

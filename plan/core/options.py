@@ -17,6 +17,8 @@ MAX_CONF_BYTES = 1 << 20
 MAX_CONF_DEPTH = 16
 MAX_WORKERS = 4096
 
+Conf = Path | Mapping[str, str] | None  # a file, or what was read from one on another machine
+
 
 @dataclass(frozen=True)
 class _Option:
@@ -104,14 +106,14 @@ _WITHOUT_MEANING = (
 
 
 class JobOptions:
-    def __init__(self, conf: Path | None, overrides: Mapping[str, str], zone: str | None = None) -> None:
+    def __init__(self, conf: Conf, overrides: Mapping[str, str], zone: str | None = None) -> None:
         self._zone = zone
-        self._conf_file = str(conf.absolute()) if conf else ""
+        self._conf_file = str(conf.absolute()) if isinstance(conf, Path) else ""
         self._ignored: list[str] = []
         self._conf: dict[str, Any] = {}
         self._script: dict[str, Any] = {}
         self._overrides: dict[str, Any] = {}
-        for key, value, place in _read_conf(conf) if conf else ():
+        for key, value, place in read_conf(conf):
             self._conf |= self._read(key, value, place)
         for key, value in overrides.items():
             self._overrides |= self._read(key, value, "--set")
@@ -178,7 +180,13 @@ def _find(key: str, place: Place | str) -> _Option | None:
     raise UserError(place, f"there is no option '{key[:80]}'.", fix)
 
 
-def _read_conf(path: Path) -> Iterator[tuple[str, str, Place]]:
+def read_conf(conf: Conf) -> Iterator[tuple[str, str, Place | str]]:
+    if isinstance(conf, Path):
+        return _read_file(conf)
+    return ((key, value, "--conf") for key, value in (conf or {}).items())
+
+
+def _read_file(path: Path) -> Iterator[tuple[str, str, Place]]:
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(MAX_CONF_BYTES + 1)

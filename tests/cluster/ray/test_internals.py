@@ -13,7 +13,8 @@ import ray
 from ray._private import services, worker
 from ray._private.node import Node
 from ray._private.ray_constants import PROCESS_TYPE_RAYLET
-from ray.autoscaler._private import commands
+from ray.autoscaler._private import commands, monitor
+from ray.autoscaler.v2 import monitor as monitor_v2
 from ray.core.generated import gcs_service_pb2
 
 from shardjoin.cluster.ray import internals
@@ -48,6 +49,9 @@ def test_ray_knows_each_setting(name):
         (Node.start_ray_processes, "self.start_log_monitor("),
         (services.start_raylet, "= start_ray_process(\n        command,\n        ray_constants.PROCESS_TYPE_RAYLET,"),
         (services.start_raylet, "+ _site_flags()"),
+        (services.start_monitor, '"--monitor-ip=" + monitor_ip'),
+        (monitor.Monitor.__init__, "if monitor_ip and prometheus_client:"),
+        (monitor_v2.AutoscalerMonitor.__init__, "if monitor_ip and prometheus_client:"),
         (ray.init, "RAY_JOB_CONFIG_JSON_ENV_VAR in os.environ"),
         (worker._maybe_modify_runtime_env, "RAY_RUNTIME_ENV_HOOK in os.environ"),
         (worker.connect, "target=listen_error_messages"),
@@ -102,21 +106,23 @@ def test_a_ray_that_lacks_a_replaced_name_does_not_start(monkeypatch):
         internals.init_local("folder")
 
 
-@pytest.mark.parametrize("port", [7000, None])
-def test_a_node_takes_our_parameters_and_tells_what_has_ended(monkeypatch, tmp_path, port):
+@pytest.mark.parametrize("joins", ["127.0.0.1:7000", None])
+def test_a_node_takes_our_parameters_and_tells_what_has_ended(monkeypatch, tmp_path, joins):
     signature, given = inspect.signature(Node.__init__), {}
 
     def init(node, *arguments, **options):
         given.update(signature.bind(node, *arguments, **options).arguments)
         ended = [SimpleNamespace(process=SimpleNamespace(poll=lambda: 1, pid=7))]
         node.all_processes = {"monitor": ended, "raylet": ended}
+        node._gcs_address = "127.0.0.1:7000"
         monkeypatch.setattr(worker, "_global_node", node)
 
     assert internals.started_pids() == []
     monkeypatch.setattr(Node, "__init__", init)
     options = node_options(1, 1 << 27, tmp_path) | {"temp_dir": str(tmp_path), "autoscaling_config": None}
-    assert internals.start_node(head_port=port, address="127.0.0.1:7000", ip="127.0.0.1", **options)() == {"raylet"}
-    assert (given["head"], given["ray_params"].no_monitor) == (bool(port), True)
+    address, ended = internals.start_node(joins=joins, ip="127.0.0.1", **options)
+    assert (address, ended()) == ("127.0.0.1:7000", {"raylet"})
+    assert (given["head"], given["ray_params"].no_monitor) == (not joins, True)
     assert internals.started_pids() == [7, 7]
 
 
