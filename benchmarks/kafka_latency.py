@@ -1,4 +1,4 @@
-"""The time from sending a click to reading its match, with an at-least-once sink; then the CPU of the idle job.
+"""The time from sending a click to reading its match, with an at-least-once sink: in a flow, and then after lulls.
 
 The sender, the reader and the job share this machine's clock. Needs KAFKA_BOOTSTRAP.
 """
@@ -28,7 +28,8 @@ from services.kafka_topics import Kafka
 PARTITIONS = 4
 EVENTS_PER_CLICK = 20
 WARM_UP_S = 5
-IDLE_S = 20
+FIRST = {"request_id": "first", "ts": "2000-01-01 00:00:00"}
+LULLS, LULL_S = 10, 6  # long enough for a job to slow down as far as it will
 
 
 def script(impressions, clicks, out):
@@ -43,29 +44,56 @@ def script(impressions, clicks, out):
         ON i.request_id = c.request_id AND c.ts BETWEEN i.ts AND i.ts + INTERVAL '5' MINUTE;"""
 
 
-def measure(kafka, impressions, clicks, out, rate, seconds):
-    """Each delay counts from when the click was due, so a sender that falls behind hides nothing."""
-    total, sent, delays = rate * (WARM_UP_S + seconds), 0, {}
-    with closing(Consumer(kafka.config | {"group.id": out.name, "enable.auto.commit": False})) as consumer:
-        consumer.assign([TopicPartition(out.name, 0, 0)])
+class Traffic:
+    """Sends impressions, some with their click, and times the matches.
+
+    Each delay counts from when the click was due, so a sender that falls behind hides nothing.
+    """
+
+    def __init__(self, kafka):
+        self.impressions, self.clicks, self.out = kafka.topic(PARTITIONS), kafka.topic(PARTITIONS), kafka.topic()
+        self.script = script(self.impressions, self.clicks, self.out)
+        self._producer, self._sent = kafka.producer, 0
+        self._consumer = Consumer(kafka.config | {"group.id": self.out.name, "enable.auto.commit": False})
+        self._consumer.assign([TopicPartition(self.out.name, 0, 0)])
+
+    def flow(self, rate, seconds, patience_s=60):
+        """The delays in ms after a warm-up. That of a click which is not matched in time is infinite."""
+        total, sent, delays = rate * (WARM_UP_S + seconds) // EVENTS_PER_CLICK, 0, {}
         began_s = time.time()
-        while len(delays) < total // EVENTS_PER_CLICK:
-            now_s = time.time()
-            if now_s > began_s + WARM_UP_S + seconds + 60:
-                sys.exit(f"Only {len(delays):,} of {total // EVENTS_PER_CLICK:,} clicks were matched.")
-            ts = datetime.fromtimestamp(now_s, UTC).isoformat(" ", "milliseconds")[:23]
-            for number in range(sent, sent := min(int((now_s - began_s) * rate), total)):
-                if (number + 1) % EVENTS_PER_CLICK:
-                    topic, fields = impressions, f'"request_id":"{number:032}","ad_id":"ad-{number % 1000}"'
-                else:
-                    topic, fields = clicks, f'"request_id":"{number - 1:032}","due_s":{began_s + number / rate}'
-                partition = number // EVENTS_PER_CLICK % PARTITIONS
-                kafka.producer.produce(topic.name, f'{{{fields},"ts":"{ts}"}}', partition=partition)
-            kafka.producer.poll(0)
-            for message in consumer.consume(10_000, 0.005):
-                due_s = json.loads(message.value())["due_s"]
-                delays[due_s] = time.time() - due_s
-    return np.array([delay for due_s, delay in delays.items() if due_s > began_s + WARM_UP_S]) * 1000
+        while len(delays) < total and (now_s := time.time()) < began_s + WARM_UP_S + seconds + patience_s:
+            due = min(int((now_s - began_s) * rate / EVENTS_PER_CLICK), total)
+            for number in range(sent, sent := min(due, sent + 500)):
+                self._send(EVENTS_PER_CLICK - 1, began_s + (number + 1) * EVENTS_PER_CLICK / rate)
+            delays |= self._matches(0 if sent < due else 0.002)
+        timed = [delay for due_s, delay in delays.items() if due_s > began_s + WARM_UP_S]
+        return np.array([*timed, *[np.inf] * (total - len(delays))]) * 1000
+
+    def probe(self):
+        """The delay in ms of one click and its impression."""
+        self._send(1, sent_s := time.time())
+        while not (delays := self._matches(0.002)):
+            if time.time() > sent_s + 60:
+                sys.exit("A click was not matched.")
+        return delays[sent_s] * 1000
+
+    def close(self):
+        self._consumer.close()
+
+    def _send(self, impressions, due_s):
+        """The last of the impressions is clicked."""
+        ts = datetime.fromtimestamp(due_s, UTC).isoformat(" ", "milliseconds")[:23]
+        partition, produce, topic = self._sent % PARTITIONS, self._producer.produce, self.impressions.name
+        numbers = range(self._sent * EVENTS_PER_CLICK, self._sent * EVENTS_PER_CLICK + impressions)
+        for number in numbers:
+            produce(topic, f'{{"request_id":"{number:032}","ad_id":"ad-{number % 1000}","ts":"{ts}"}}', None, partition)
+        produce(self.clicks.name, f'{{"request_id":"{numbers[-1]:032}","due_s":{due_s},"ts":"{ts}"}}', None, partition)
+        self._sent += 1
+
+    def _matches(self, wait_s):
+        self._producer.poll(0)
+        messages, now_s = self._consumer.consume(10_000, wait_s), time.time()
+        return {due_s: now_s - due_s for due_s in (json.loads(message.value())["due_s"] for message in messages)}
 
 
 def cpu_s(job):
@@ -109,18 +137,19 @@ def print_delays(label, delays_ms, rate):
 
 def main():
     args, kafka = parser_for(__doc__).parse_args(), connect()
-    impressions, clicks, out = kafka.topic(PARTITIONS), kafka.topic(PARTITIONS), kafka.topic()
-    first = {"request_id": "first", "ts": "2000-01-01 00:00:00"}
-    with running(script(impressions, clicks, out), args.runtime, impressions, first) as job:
+    with closing(Traffic(kafka)) as traffic, running(traffic.script, args.runtime, traffic.impressions, FIRST) as job:
         before_s = cpu_s(job)
-        delays_ms = measure(kafka, impressions, clicks, out, args.rate, args.seconds)
+        delays_ms = traffic.flow(args.rate, args.seconds)
         busy = (cpu_s(job) - before_s) / (WARM_UP_S + args.seconds)
-        time.sleep(WARM_UP_S)
-        before_s = cpu_s(job)
-        time.sleep(IDLE_S)
-        idle = (cpu_s(job) - before_s) / IDLE_S
+        before_s, after_lulls_ms = cpu_s(job), []
+        for _ in range(LULLS):
+            time.sleep(LULL_S)
+            after_lulls_ms.append(traffic.probe())
+        idle = (cpu_s(job) - before_s) / (LULLS * LULL_S)
     print_delays("Click to match", delays_ms, args.rate)
-    print(f"Cores that the job used: {busy:.2f} at that rate, {idle:.3f} when idle")
+    median_ms, highest_ms = np.percentile(after_lulls_ms, [50, 100])
+    print(f"After {LULLS} lulls of {LULL_S} s: p50 {median_ms:.0f} ms, highest {highest_ms:.0f} ms")
+    print(f"Cores that the job used: {busy:.2f} at that rate, {idle:.3f} over the lulls")
 
 
 if __name__ == "__main__":

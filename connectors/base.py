@@ -135,6 +135,10 @@ class LiveSource(Source):
     def poll(self, paused: Collection[str], size: int) -> list[Polled]:
         """Reads about `size` bytes at most, of what is at hand. Answers for all but the paused."""
 
+    def has_input(self) -> bool:
+        """Whether a poll would be worth its round now. An idle job asks often, and also polls now and then."""
+        return False
+
     def commit(self, positions: Mapping[str, Json]) -> None:
         """Tells other tools of the positions in a snapshot. Nothing depends on it, so it never raises."""
 

@@ -25,11 +25,12 @@ _COMMON_STEPS = {
     **{f"{at} {kind}": 1 for at in _AT_A_FILE for kind in ("output", "receipt")},
     **{f"{at} chunk": 12 for at in _AT_A_FILE},
     **{f"after {step}": 2 for step in ("survey", "restore", "move claim", "delete chunk")},
-    **{f"after {step}": 8 for step in ("relay", "delete manifest")},
+    "after delete manifest": 8,
+    "post parcel": 60,
 }
-_HOT_KEY_STEPS = ("after adopt", "after hand_over", "after pad_copies")
+_HOT_KEY_STEPS = ("post heated", "post expired")
 # Only some kinds of job have these.
-LATE_STEPS = (*(f"{at} late" for at in _AT_A_FILE), "after settle")
+LATE_STEPS = (*(f"{at} late" for at in _AT_A_FILE), "post traces", "after settle")
 STAGING_STEPS = (*(f"{at} staged" for at in _AT_A_FILE), "before send", "after send", "after delete staged")
 STEPS = (*_COMMON_STEPS, *_HOT_KEY_STEPS, *LATE_STEPS, *STAGING_STEPS)
 # A zombie is left where a call is about to begin, so that it has one to run.

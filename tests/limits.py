@@ -15,8 +15,8 @@ def random_layout(random, most_shards=4):
 
 def shrink_limits(monkeypatch, random):
     """At random, brings within reach of a few rows what otherwise takes millions, or many shards."""
-    monkeypatch.setattr("shardjoin.cluster.protocol.job.DIRECT_PARTITIONS", random.choice((1, 8)))
-    monkeypatch.setattr("shardjoin.cluster.workers.worker.ROUND_BYTES", random.choice((100, 1 << 26, 1 << 26)))
+    monkeypatch.setattr("shardjoin.cluster.coordinator.coordinator._LATE_ROWS", random.choice((1, 10_000)))
+    monkeypatch.setattr("shardjoin.cluster.workers.member.ROUND_BYTES", random.choice((100, 1 << 26, 1 << 26)))
     monkeypatch.setattr(clock, "FOLLOW_MS", random.choice((0, 0, 0, 0, clock.FOLLOW_MS)))
     monkeypatch.setattr(interval_join, "PADDED_ROWS", random.choice((1, 10**6)))
     monkeypatch.setattr(disk, "FILE_BYTES", random.choice((1, 1 << 24, 1 << 24, 1 << 24)))

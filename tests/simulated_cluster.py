@@ -1,12 +1,14 @@
 """A host whose processes share nothing but pickled messages, and whose workers may outlive their attempt."""
 
-import pickle
 import threading
 from contextlib import suppress
 
+import pyarrow as pa
 from simulation import PowerCut, Simulation
 
-from shardjoin.cluster.supervisor.supervisor import InlineHost, LostError
+from shardjoin.cluster.network.frames import LENGTH, decode, encode
+from shardjoin.cluster.protocol.job import COORDINATOR
+from shardjoin.cluster.supervisor.supervisor import InlineHost
 from shardjoin.cluster.workers.runtime import make_worker
 
 _PAUSES_MS = (300, 1_200, 4_200, 4_200)  # the longest lets a partition's clock pass its rows
@@ -33,13 +35,10 @@ class SimulatedCluster:
         clock_ms, self._attempt = self._attempt.clock_ms, _Attempt(self._random, self._step)
         self._attempt.clock_ms = clock_ms
         self._host = InlineHost(self._attempt)
-        self._host.start(_decode(_encode(start)))
+        self._host.start(_copy(start))
 
     def call(self, method, *arguments):
-        return _decode(_encode(self._host.call(method, *arguments)))
-
-    def fetch(self, refs):
-        return self._host.fetch(refs)
+        return _copy(self._host.call(method, *arguments))
 
     def sleep(self, seconds):
         self._attempt.clock_ms += round(seconds * 1000)
@@ -74,26 +73,20 @@ def pause_if_zombie():
 class _Attempt(Simulation):
     survives = False
 
-    def start(self, job, stamp):
-        sent = _encode((job, stamp))
-        for identity in job.workers:
-            own_job, own_stamp = _decode(sent)
-            self.workers[identity] = make_worker(own_job, identity, own_stamp, self)
+    def _make_worker(self, job, identity, stamp):
+        own_job, own_stamp = _copy((job, stamp))
+        return make_worker(own_job, identity, own_stamp, self)
 
     def sleep(self, seconds):
         self.clock_ms += self.random.choice(_PAUSES_MS)
 
     def close(self):
+        self.queues.pop(COORDINATOR, None)
         if not self.survives:
             super().close()
 
-    def encode(self, message):
-        return _encode(message)
-
-    def decode(self, message):
-        if message is None:
-            raise LostError("the call that was to answer has failed")
-        return _decode(message)
+    def copied(self, message):
+        return _copy(message)
 
 
 class _Zombie(threading.Thread):
@@ -151,28 +144,13 @@ class _Zombie(threading.Thread):
             self._our_turn.acquire()
 
     def _run_next(self, worker):
-        """As on Ray, a call that fails takes with it the calls that need its answer, and no others."""
-        queue = self._attempt.queues[worker]
-        method, arguments, futures = call = queue[0]
-        if awaited := [argument.worker for argument in arguments if not argument.done]:
-            return self._run_next(awaited[0])
+        self._attempt.ended.clear()
         with suppress(Exception):  # nobody listens
-            self._attempt.run_next(worker)
-            self._calls.add(method)
-        if queue and queue[0] is call:
-            queue.popleft()
-        for future in futures:
-            future.done = True
-        return None
+            if stuck := self._attempt.step(worker):
+                self._attempt.queues[stuck].clear()
+        self._calls.update(self._attempt.ended)
 
 
-def _encode(message):
-    buffers = []
-    head = pickle.dumps(message, protocol=5, buffer_callback=buffers.append)
-    return head, [bytes(buffer.raw()) for buffer in buffers]
-
-
-def _decode(encoded):
-    """Arrays come back read-only, as they do from Ray's object store."""
-    head, buffers = encoded
-    return pickle.loads(head, buffers=buffers)
+def _copy(message):
+    """As the connections do it."""
+    return decode(pa.py_buffer(b"".join(encode(message))[LENGTH.size :]))

@@ -1,13 +1,15 @@
 """A runtime for the real coordinator in which time, the order of calls and every fault follow a seed."""
 
 from collections import defaultdict, deque
+from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass
+from inspect import GEN_CREATED, getgeneratorstate
 from unittest.mock import patch
 
 from pyarrow import fs
 
-from shardjoin.cluster.workers.runtime import InlineRuntime
+from shardjoin.cluster.protocol.job import COORDINATOR
+from shardjoin.cluster.workers.runtime import Answers, InlineRuntime, steps_of
 from shardjoin.connectors.storage.folder import Folder
 
 
@@ -15,37 +17,56 @@ class PowerCut(BaseException):
     """The whole process tree dies."""
 
 
-@dataclass(eq=False)
-class Future:
-    worker: object
-    done: bool = False
-    value: object = None
-
-
 class Simulation(InlineRuntime):
     """Calls wait in each worker's queue, so that one worker can be rounds ahead of another, as on Ray.
 
-    `fault` is asked at every step, with the step's name, and may raise.
+    The coordinator has a queue too, for what it does aside. `fault` is asked at every step, with the step's name, and
+    may raise.
     """
 
     def __init__(self, random, fault=lambda step: None):
         super().__init__()
         self.random, self.fault = random, fault
         self.clock_ms = 1_800_000_000_000
-        self.queues = defaultdict(deque)
+        self.queues = defaultdict(deque)  # of each call's method, steps and answers
+        self.ended = deque(maxlen=1)  # the method of the last call that has ended
 
-    def call(self, worker, method, *arguments, answers=1):
-        self.fault(f"issue {method}")
-        futures = [Future(worker) for _ in range(answers)]
-        sent = [each if isinstance(each, Future) else Future(worker, True, self.encode(each)) for each in arguments]
-        self.queues[worker].append((method, sent, futures))
-        if self.random.random() < 0.3:
-            self.run_next(self.random.choice(self.busy_workers()))
-        return futures
+    def call(self, calls):
+        answers = Answers(calls)
+        for worker, call in calls.items():
+            self.fault(f"issue {call.method}")
+            self.queues[worker].append((call.method, self._steps(worker, self.copied(call)), answers))
+            if self.random.random() < 0.3:
+                self.step(self.random.choice(self.busy_workers()))
+        return answers
 
-    def get(self, refs, timeout_s):
+    def call_aside(self, work):
+        def steps():
+            yield from ()
+            return work()
+
+        self.queues[COORDINATOR].append(("aside", steps(), answers := Answers([COORDINATOR])))
+        return answers
+
+    def wait(self, any_of, timeout_s, or_input=False):
+        if not any_of:
+            self.sleep(timeout_s)
+            return False
         self.clock_ms += 10
-        return [self.value_of(ref) for ref in refs]
+        answers = self.random.choice(any_of)
+        while not answers.is_settled:
+            stuck = self.step(self.random.choice(sorted(answers.awaited)))
+            assert not stuck
+        return False
+
+    def take_warnings(self):
+        self.clock_ms += 10  # the supervisor's turn
+        return []
+
+    def post(self, letters):
+        for receiver, letter in letters.items():
+            super().post({receiver: self.copied(letter)})
+            self.fault(f"post {letter.topic[0]}")
 
     def now_ms(self):
         return self.clock_ms
@@ -57,30 +78,38 @@ class Simulation(InlineRuntime):
         self.queues.clear()
         super().close()
 
-    def encode(self, message):
-        return message
-
-    def decode(self, message):
+    def copied(self, message):
         return message
 
     def busy_workers(self):
         return [worker for worker, queue in self.queues.items() if queue]
 
-    def value_of(self, future):
-        while not future.done:
-            self.run_next(future.worker)
-        return self.decode(future.value)
+    def step(self, worker):
+        """Runs a worker's call on until it needs a letter, and then likewise the worker that owes that.
 
-    def run_next(self, worker):
-        """A call stays in its queue until it begins."""
-        method, arguments, futures = self.queues[worker][0]
-        values = [self.value_of(argument) for argument in arguments]
-        self.fault(f"before {method}")
-        self.queues[worker].popleft()
-        result = getattr(self.workers[worker], method)(*values)
-        self.fault(f"after {method}")
-        for future, value in zip(futures, result if len(futures) > 1 else [result], strict=True):
-            future.done, future.value = True, self.encode(value)
+        Gives the worker that is stuck, if one waits for another that has no call.
+        """
+        while True:
+            method, steps, answers = self.queues[worker][0]
+            if getgeneratorstate(steps) == GEN_CREATED:  # a fault here leaves the call for a zombie
+                self.fault(f"before {method}")
+            try:
+                awaited = next(steps)
+            except StopIteration as end:
+                self.queues[worker].popleft()
+                return answers.give(worker, end.value)
+            except BaseException:
+                self.queues[worker].clear()  # as on Ray, it does nothing more
+                raise
+            if not self.queues[awaited]:
+                return worker
+            worker = awaited
+
+    def _steps(self, worker, call):
+        value = yield from steps_of(self.workers[worker], call)
+        self.fault(f"after {call.method}")
+        self.ended.append(call.method)
+        return self.copied(value.result() if isinstance(value, Future) else value)
 
 
 class _FaultyFiles:

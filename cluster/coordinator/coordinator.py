@@ -1,7 +1,7 @@
-"""The coordinator: drives rounds and snapshots. It moves references and small reports, never rows."""
+"""The coordinator: drives rounds and snapshots. It gives orders and takes reports; rows pass it by."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
@@ -15,20 +15,21 @@ from ..change.cuts import bridges, cuts_of, with_cuts
 from ..inputs.alignment import Basis
 from ..inputs.backlog import Splits
 from ..inputs.positions import Inputs
-from ..protocol.job import JobGraph, WorkerId
-from ..protocol.messages import Report, Saved
+from ..protocol.job import PUBLISHER, JobGraph, WorkerId
+from ..protocol.messages import Orders, Report, Saved, Shown
 from ..protocol.status import JobState, Status
 from ..snapshots.lineage import fit
 from ..snapshots.state_folder import Manifest, Stamp, StateFolder, once_published
-from ..workers.runtime import Ref, Runtime
+from ..workers.runtime import Answers, Runtime, to_each
 from .gathering import Gathering
 from .hot_keys import HotKeys
 from .pace import IN_FLIGHT, Pace
 from .results import Sample
-from .round import Round
+from .round import issue_round, reports_in, take_shown
 from .statistics import Statistics
 
 _TURN_MS = 250  # how long `advance` runs before it reports, unless rounds are rarer
+_LATE_ROWS = 10_000  # the workers keep about this many in memory, unless a snapshot has them written sooner
 _SAVEPOINT_MS = 30_000  # for this long no sink holds rows back, so that a savepoint finds a snapshot without any
 
 
@@ -59,7 +60,7 @@ class Start:
 @dataclass(frozen=True)
 class Progress:
     status: Status
-    shown: list[Ref]
+    shown: list[Shown]
     samples: list[Sample]
     warnings: list[str]
     epoch: int  # of the snapshot that will cover the shown rows
@@ -68,11 +69,10 @@ class Progress:
 
 @dataclass(frozen=True)
 class _Pending:
-    """Calls in flight, and what to do with their answers. These are handled in the order of issue."""
+    """Calls in flight, and what to do with their answers."""
 
-    refs: list[Ref]
+    answers: Answers
     then: Callable[[list[Any]], None]
-    is_snapshot: bool = False  # or its publishing
 
 
 class Coordinator:
@@ -87,11 +87,11 @@ class Coordinator:
         self._statistics = Statistics(self._job, start.manifest.counters)
         if not start.manifest.finished:
             self._statistics.forget_reloaded()
-        self._pending: deque[_Pending] = deque()
-        self._rounds: list[Round] = []  # in flight
-        self._shown: list[Ref] = []
+        self._pending: deque[_Pending] = deque()  # handled in the order of issue
+        self._saving: _Pending | None = None  # the step that a snapshot is at, once the rounds before it have ended
+        self._is_saving = self._has_published = False
+        self._shown: list[Shown] = []
         self._samples: list[Sample] = []
-        self._warnings: list[str] = []
         self._phase = _Phase.FLUSHING if self._inputs.ended else _Phase.READING
         self._pace = Pace(self._job.plan.settings.advance_when_idle)
         spread = {
@@ -100,7 +100,7 @@ class Coordinator:
         self._hot_keys = {index: HotKeys(self._job.layout.shards) for index in spread}
         self._gathering = Gathering(start.gathering, start.manifest)
         self._surveys = self._rounds_since_snapshot = self._next_snapshot_ms = self._publishes_all_until_ms = 0
-        self._round_s = 0.0
+        self._round_s, self._unwritten_late_rows = 0.0, 0
 
     def begin(self) -> None:
         """Commits the snapshot again under this run's claim, which settles what the run builds on."""
@@ -110,16 +110,13 @@ class Coordinator:
             renames = fit(manifest.description, self._start.description, self._job.plan.finite)
             for output, bridge in bridges(len(renames), self._cuts).items():
                 renames[bridge] = renames[self._job.plan.outputs[output].input.feeds[0].stage]
-            keepers = [worker for worker in self._job.workers if worker.role != "router"]
-            restores = [
-                self._runtime.call(worker, "restore", manifest.stages, renames, now_ms)[0] for worker in keepers
-            ]
-            self._pending.append(
-                _Pending(restores, lambda counts: self._statistics.counters.update(sum(counts, Counter())))
-            )
+            self._pending.append(_Pending(self._restore(manifest.stages, renames), self._end_restore))
         self._close_partitions()
         self._inputs.discover(now_ms)  # start positions such as "latest" must outlast a crash
-        self._commit(replace(manifest, sources=self._inputs.reported(self._inputs.issued())))
+        manifest = replace(manifest, sources=self._inputs.reported(self._inputs.issued()))
+        if self._folder:
+            self._folder.commit(manifest, self._start.claim)
+            self._publish(manifest)
         self._next_snapshot_ms = now_ms + self._job.snapshot_interval_ms
 
     def advance(self) -> Progress:
@@ -129,13 +126,16 @@ class Coordinator:
             self._issue(now_ms)
             if self._shown:  # they must be handed over before a snapshot says that they were
                 break
-            if not self._pending:
-                self._runtime.sleep(max(min(self._pace.next_round_ms, until_ms) - now_ms, 0) / 1000)
-            elif (answers := self._runtime.get(self._pending[0].refs, (until_ms - now_ms) / 1000)) is not None:
-                self._pending.popleft().then(answers)
+            self._wait(now_ms, until_ms)
+            if self._saving and self._saving.answers.is_settled:
+                step, self._saving = self._saving, None
+                step.then(step.answers.result())
+            elif self._pending and self._pending[0].answers.is_settled:
+                step = self._pending.popleft()
+                step.then(step.answers.result())
         epochs = self._next_epoch, self._manifest.epoch
-        progress = Progress(self._status(), self._shown, self._samples, self._warnings, *epochs)
-        self._shown, self._samples, self._warnings = [], [], []
+        progress = Progress(self._status(), self._shown, self._samples, self._runtime.take_warnings(), *epochs)
+        self._shown, self._samples = [], []
         return progress
 
     def stop(self, drain: bool) -> None:
@@ -155,10 +155,6 @@ class Coordinator:
         self._next_snapshot_ms = 0
         self._publishes_all_until_ms = max(self._publishes_all_until_ms, self._runtime.now_ms() + _SAVEPOINT_MS)
 
-    def warn(self, text: str) -> None:
-        if text not in self._warnings:
-            self._warnings.append(text)
-
     def close(self) -> None:
         self._runtime.close()
         self._inputs.close()
@@ -172,16 +168,48 @@ class Coordinator:
                 elif self._is_snapshot_due(now_ms):
                     self._issue_snapshot(now_ms)
                 else:
-                    while not self._inputs.ended and self._pace.allows_round(len(self._pending), now_ms):
+                    while self._may_read(now_ms) and self._pace.allows_round(len(self._pending), now_ms):
                         self._issue_round(now_ms)
-            case _Phase.FLUSHING if not self._pending and self._pace.workers_are_behind:
+            case _Phase.FLUSHING if self._pending:
+                pass
+            case _Phase.FLUSHING if self._pace.workers_are_behind:
                 self._issue_round(now_ms)
-            case _Phase.FLUSHING if not self._pending:
+            case _Phase.FLUSHING | _Phase.STOPPING if not self._is_saving:
                 self._begin_closing(now_ms)
-            case _Phase.STOPPING if not self._is_saving:
-                self._begin_closing(now_ms)
-            case _Phase.CLOSING if not self._pending:
+            case _Phase.CLOSING if not self._pending and not self._is_saving:
                 self._phase = _Phase.CLOSED
+
+    def _may_read(self, now_ms: int) -> bool:
+        """Rounds go on beside a snapshot until the next is due, so that little piles up before a sink that is down.
+
+        They wait for the output that an earlier attempt has left.
+        """
+        is_held_up = self._is_saving and (now_ms >= self._next_snapshot_ms or not self._has_published)
+        return self._phase in (_Phase.READING, _Phase.DRAINING) and not self._inputs.ended and not is_held_up
+
+    def _wait(self, now_ms: int, until_ms: int) -> None:
+        """For the answers that are next, and between rounds also for the next to fall due."""
+        awaited = [step.answers for step in (self._saving, self._pending and self._pending[0]) if step]
+        if not self._pending and self._may_read(now_ms):
+            timeout_ms = max(min(self._pace.next_round_ms, until_ms) - now_ms, 0)
+            if self._runtime.wait(awaited, timeout_ms / 1000, or_input=self._pace.is_idle):
+                self._pace.note_input()
+        elif awaited:
+            self._runtime.wait(awaited, (until_ms - now_ms) / 1000)
+
+    def _call(self, workers: Iterable[WorkerId], method: str, *arguments: object) -> Answers:
+        return self._runtime.call(to_each(workers, method, *arguments))
+
+    def _await(self, answers: Answers) -> None:
+        """For calls that only need to succeed."""
+        self._pending.append(_Pending(answers, lambda _: None))
+
+    def _restore(self, *saved: object) -> Answers:
+        keepers = (worker for worker in self._job.workers if worker.role != "router")
+        return self._call(keepers, "restore", *saved, self._runtime.now_ms())
+
+    def _end_restore(self, counts: list[Counter[str]]) -> None:
+        self._statistics.counters.update(sum(counts, Counter()))
 
     def _begin_closing(self, now_ms: int) -> None:
         self._phase = _Phase.CLOSING
@@ -191,39 +219,33 @@ class Coordinator:
     def _issue_surveys(self) -> None:
         backlog, routers = self._inputs.backlog, self._job.layout.routers
         while len(self._pending) < IN_FLIGHT * routers and (splits := backlog.next_survey(self._surveys % routers)):
-            router = WorkerId("router", self._surveys % routers)
-            refs = self._runtime.call(router, "survey", splits, self._inputs.now_ms)
-            self._pending.append(_Pending(refs, partial(self._end_survey, splits)))
+            answers = self._call([WorkerId("router", self._surveys % routers)], "survey", splits, self._inputs.now_ms)
+            self._pending.append(_Pending(answers, partial(self._end_survey, splits)))
             self._surveys += 1
 
     def _end_survey(self, splits: Splits, answers: list[list[int]]) -> None:
         self._inputs.backlog.note_survey(splits, *answers)
 
     def _issue_round(self, now_ms: int) -> None:
-        """Routers read; then each stage takes the parcels that the stages before it have addressed to it."""
-        job, calls = self._job, Round(self._job, self._runtime, now_ms)
-        for index, hot_keys in self._hot_keys.items():
-            calls.prepare(index, hot_keys)
+        hot = {index: hot_keys.next_round() for index, hot_keys in self._hot_keys.items()}
+        spreads = {index: spread for index, (spread, _) in hot.items() if self._hot_keys[index].ever_hot}
+        orders = Orders(now_ms, spreads, {index: heated for index, (_, heated) in hot.items() if any(heated)})
         self._inputs.discover(now_ms)
-        drain = self._phase in (_Phase.DRAINING, _Phase.FLUSHING)
-        for number, reading in enumerate(self._inputs.next_round(now_ms, drain)):
-            calls.read(WorkerId("router", number), reading)
-        for index, stage in enumerate(job.plan.stages):
-            if stage.inputs:
-                calls.process(index)
-        self._rounds.append(calls)
-        self._pending.append(_Pending(calls.awaited, partial(self._end_round, calls, self._inputs.basis(), now_ms)))
+        readings = self._inputs.next_round(now_ms, drain=self._phase in (_Phase.DRAINING, _Phase.FLUSHING))
+        answers = issue_round(self._job, self._runtime, orders, readings)
+        self._pending.append(_Pending(answers, partial(self._end_round, self._inputs.basis(), now_ms)))
         self._rounds_since_snapshot += 1
         if self._inputs.ended:
             self._phase = _Phase.FLUSHING
 
-    def _end_round(self, calls: Round, basis: Basis, issued_ms: int, answers: list[Report]) -> None:
-        reports = dict(zip(calls.shown, answers, strict=False))
+    def _end_round(self, basis: Basis, issued_ms: int, answers: list[Any]) -> None:
+        reports = reports_in(self._job, answers)
         self._statistics.note_round(reports)
-        self._rounds.remove(calls)
-        if any(report.counters["late_rows"] for report in reports.values()):
-            self._await(calls.settle())
-        self._shown += [calls.shown[sender] for sender, report in reports.items() if report.shows_rows]
+        self._unwritten_late_rows += sum(report.counters["late_rows"] for report in reports.values())
+        if self._unwritten_late_rows >= _LATE_ROWS and self._phase is not _Phase.CLOSING:
+            self._unwritten_late_rows = 0
+            self._await(self._call(self._job.workers, "settle"))
+        self._shown += take_shown(self._runtime, reports)
         self._samples += [Sample(*sample) for report in reports.values() for sample in report.samples.items()]
         for index, hot_keys in self._hot_keys.items():
             hot_keys.note_round(
@@ -259,32 +281,18 @@ class Coordinator:
         self._next_snapshot_ms = now_ms + self._job.snapshot_interval_ms
         self._rounds_since_snapshot = 0
         if self._folder:
-            for calls in () if self._job.plan.finite else self._rounds:  # any of them may turn out to have late rows
-                self._await(calls.settle())
             self._gathering.advance()
             self._close_partitions()
-            refs = [self._runtime.call(worker, "snapshot")[0] for worker in self._job.workers]
-            cut = partial(self._end_snapshot, self._inputs.issued(), self._inputs.now_ms, self._inputs.ended)
-            self._pending.append(_Pending(refs, cut, is_snapshot=True))
+            self._is_saving, parts = True, self._call(self._job.workers, "snapshot")
+            cut = partial(self._cut, parts, self._inputs.issued(), self._inputs.now_ms, self._inputs.ended)
+            self._pending.append(_Pending(Answers(), cut))
 
     def _close_partitions(self) -> None:
         if ends := self._gathering.ends:
-            self._await([self._runtime.call(worker, "close_partitions", ends)[0] for worker in self._job.workers])
+            self._await(self._call(self._job.members, "close_partitions", ends))
 
-    def _await(self, refs: list[Ref]) -> None:
-        """For calls that only need to succeed."""
-        if refs:
-            self._pending.append(_Pending(refs, lambda _: None))
-
-    def _end_snapshot(self, issued: Mapping[int, Json], now_ms: int, ended: bool, parts: list[Saved]) -> None:
-        stages: dict[str, list[Json]] = defaultdict(list)
-        staged: dict[str, list[Json]] = defaultdict(list)
-        for part in parts:
-            for stage, state in part.states.items():
-                stages[str(stage)].append(state)
-            for name, items in part.staged.items():
-                staged[name] += items
-        self._statistics.note_snapshot(sum(part.bytes_written for part in parts), sum(part.bytes_new for part in parts))
+    def _cut(self, parts: Answers, issued: Mapping[int, Json], now_ms: int, ended: bool, _: object) -> None:
+        """The rounds before the snapshot have ended, and no later one has."""
         manifest = replace(
             self._manifest,
             description=self._start.description,
@@ -293,50 +301,64 @@ class Coordinator:
             now_ms=now_ms,
             epoch=self._manifest.epoch + 1,
             finished=ended,
-            stages=dict(stages),
             counters=dict(self._statistics.counters),
             contents=None,
         )
-        self._next_epoch = manifest.epoch + 1
-        self._gather(manifest.following(self._manifest), staged)
+        self._next_epoch, self._unwritten_late_rows = manifest.epoch + 1, 0
+        self._saving = _Pending(parts, partial(self._end_snapshot, manifest))
+
+    def _end_snapshot(self, manifest: Manifest, parts: list[Saved]) -> None:
+        stages: dict[str, list[Json]] = defaultdict(list)
+        staged: dict[str, list[Json]] = defaultdict(list)
+        for part in parts:
+            for stage, state in part.states.items():
+                stages[str(stage)].append(state)
+            for name, items in part.staged.items():
+                staged[name] += items
+        written = sum(part.bytes_written for part in parts), sum(part.bytes_new for part in parts)
+        counters = manifest.counters | self._statistics.note_snapshot(*written)
+        self._gather(replace(manifest, stages=dict(stages), counters=counters).following(self._manifest), staged)
 
     def _gather(self, manifest: Manifest, staged: Mapping[str, list[Json]]) -> None:
         """Sinks that hold rows or mark partitions choose what the snapshot publishes, before it is committed."""
 
         def commit(answers: list[Any]) -> None:
-            self._commit(self._gathering.with_output(manifest, staged, *answers))
+            assert self._folder
+            whole = self._gathering.with_output(manifest, staged, *answers)
+            committed = self._runtime.call_aside(partial(self._folder.commit, whole, self._start.claim))
+            self._saving = _Pending(committed, lambda _: self._publish(whole))
 
         if outputs := self._gathering.outputs(manifest, staged):
             stamp, now_ms = Stamp(self._start.claim, manifest.epoch), self._runtime.now_ms()
             publishes_all = manifest.finished or now_ms < self._publishes_all_until_ms
             cut = Cut(stamp.claim, stamp.epoch, str(stamp), now_ms, publishes_all, manifest.finished)
-            refs = self._runtime.call(self._job.workers[-1], "gather", cut, outputs)
-            self._pending.append(_Pending(refs, commit, is_snapshot=True))
+            self._saving = _Pending(self._call([PUBLISHER], "gather", cut, outputs), commit)
         else:
             commit([{}])
 
-    def _commit(self, manifest: Manifest) -> None:
-        if self._folder is None:
-            return
+    def _publish(self, manifest: Manifest) -> None:
+        """For a manifest that is committed. Once its output is out, what it has outdated goes."""
+        assert self._folder
         folder, stamp = self._folder, Stamp(self._start.claim, manifest.epoch)
-        folder.commit(manifest, stamp.claim)
-        self._manifest = manifest
+        self._manifest, self._is_saving = manifest, True
+
+        def clear_up(contents: dict[str, str | None]) -> Manifest:
+            folder.mark_published(stamp, contents)
+            parts = (part for parts in manifest.stages.values() for part in parts)
+            entries = (entry for part in parts for entry in part["states"].values())
+            folder.collect(stamp, {file["name"] for entry in entries for file in files_of(entry)})
+            return once_published(manifest, contents)
 
         def published(answers: list[Any]) -> None:
-            folder.mark_published(stamp, *answers)
-            entries = [
-                entry for parts in manifest.stages.values() for part in parts for entry in part["states"].values()
-            ]
-            folder.collect(stamp, {file["name"] for entry in entries for file in files_of(entry)})
-            self._inputs.commit(manifest.sources)
-            self._manifest = once_published(manifest, *answers)
+            self._saving = _Pending(self._runtime.call_aside(partial(clear_up, *answers)), self._end_saving)
 
-        publish = self._runtime.call(self._job.workers[-1], "publish", stamp, manifest.staged, manifest.finished)
-        self._pending.append(_Pending(publish, published, is_snapshot=True))
+        self._saving = _Pending(
+            self._call([PUBLISHER], "publish", stamp, manifest.staged, manifest.finished), published
+        )
 
-    @property
-    def _is_saving(self) -> bool:
-        return any(pending.is_snapshot for pending in self._pending)
+    def _end_saving(self, answers: list[Manifest]) -> None:
+        (self._manifest,), self._is_saving, self._has_published = answers, False, True
+        self._inputs.commit(self._manifest.sources)
 
     @property
     def _can_resume(self) -> bool:

@@ -18,6 +18,15 @@ class Pace:
             return not in_flight and now_ms >= self.next_round_ms
         return in_flight < self._depth
 
+    @property
+    def is_idle(self) -> bool:
+        """Then it is worth ending the pause as soon as input comes."""
+        return self.pause_ms > _BUSY_PAUSE_MS
+
+    def note_input(self) -> None:
+        self.next_round_ms += _BUSY_PAUSE_MS - self.pause_ms
+        self.pause_ms = _BUSY_PAUSE_MS
+
     def note_round(self, workers_are_behind: bool) -> None:
         self._depth, self.workers_are_behind = IN_FLIGHT, workers_are_behind
 

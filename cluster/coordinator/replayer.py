@@ -6,6 +6,7 @@ from dataclasses import replace
 from ...connectors.base import Json
 from ..change.change import Change
 from ..inputs.replay import ReplayInputs
+from ..protocol.job import PUBLISHER
 from ..protocol.status import JobState, Status
 from ..snapshots.state_folder import Manifest, Stamp
 from ..workers.runtime import Runtime
@@ -30,10 +31,9 @@ class Replayer(Coordinator):
         """What the old script has staged goes out first. To publish it again does no harm."""
         stamp = Stamp(self._start.claim, self._manifest.epoch)
         self._runtime.start(self._job, stamp.next())
-        self._await(self._runtime.call(self._job.workers[-1], "publish", stamp, self._change.draft.staged, False))
-        keepers = [worker for worker in self._job.workers if worker.role != "router" and self._inheritance[0]]
-        now_ms = self._runtime.now_ms()
-        self._await([self._runtime.call(worker, "restore", *self._inheritance, now_ms)[0] for worker in keepers])
+        self._await(self._call([PUBLISHER], "publish", stamp, self._change.draft.staged, False))
+        if self._inheritance[0]:
+            self._await(self._restore(*self._inheritance))
         self._close_partitions()
 
     def stop(self, drain: bool) -> None:

@@ -10,7 +10,7 @@ from ...plan.stages.plan import Output, Plan
 from ...shards.core.ordering import ranked
 from ...shards.core.sizes import pieces_of, row_bytes
 from ..protocol.job import is_shown, shown_once_saved
-from ..protocol.messages import Shown, batches_in
+from ..protocol.messages import Shown
 from ..protocol.scratch import Scratch
 from .unsaved import Unsaved, Waiting
 
@@ -50,9 +50,9 @@ class HeldBack:
 
     def take(self, shown: Shown, epoch: int | None = None) -> Iterator[Rows]:
         """`epoch` is that of the snapshot which will cover the rows, in a job that may recover."""
-        for index, pieces in shown.items():
+        for index, batches in shown.items():
             output = self._plan.outputs[index]
-            for batch in batches_in(pieces):
+            for batch in batches:
                 if self._plan.finite:
                     self._hold(index, batch)
                     continue

@@ -4,6 +4,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict, fields
+from itertools import starmap
 
 from ...plan.core.wall_clock import wall_clock_ms
 from ...plan.stages.base import Role
@@ -49,7 +50,7 @@ class Statistics:
 
     def note_round(self, reports: Reports) -> None:
         self._latest.update(reports)
-        self._began_cpu_s = self._began_cpu_s or time.process_time()
+        self._began_cpu_s = self._began_cpu_s or time.thread_time()
         self.counters["rounds"] += 1
         for (worker, stage), report in reports.items():
             self.counters.update(report.counters)
@@ -65,11 +66,14 @@ class Statistics:
             peak_bytes_held=sum(report.peak_bytes_held for report in shards),
         )
 
-    def note_snapshot(self, bytes_written: int, bytes_new: int) -> None:
-        self.counters.update(snapshots=1, snapshot_bytes_written=bytes_written, snapshot_bytes_new=bytes_new)
-        self.counters["snapshot_at_ms"] = wall_clock_ms()
-        for name, count in asdict(self._recent.counts(_now_s())).items():
-            self.counters[f"recent.{name}"] = count
+    def note_snapshot(self, bytes_written: int, bytes_new: int) -> dict[str, int]:
+        """Gives the counters that it has changed."""
+        added = {"snapshots": 1, "snapshot_bytes_written": bytes_written, "snapshot_bytes_new": bytes_new}
+        changed = {name: self.counters[name] + count for name, count in added.items()}
+        changed["snapshot_at_ms"] = wall_clock_ms()
+        changed |= {f"recent.{name}": count for name, count in asdict(self._recent.counts(_now_s())).items()}
+        dict.update(self.counters, changed)
+        return changed
 
     def status(self, hot_keys: Mapping[int, tuple[str, ...]] | None = None) -> Status:
         counters, shards = self.counters, self._workers("shard")
@@ -87,7 +91,7 @@ class Statistics:
                 if counters[f"{index}.rows"] and not counters[f"{index}.filled.{field.name}"]
             ),
             rows_held=sum(shard.rows_held for shard in shards),
-            coordinator_cpu_s=time.process_time() - self._began_cpu_s if self._began_cpu_s else 0.0,
+            coordinator_cpu_s=time.thread_time() - self._began_cpu_s if self._began_cpu_s else 0.0,
             joins=tuple(self._join(i, join, (hot_keys or {}).get(i, ())) for i, join in self._job.plan.joins.items()),
             stages=self._stages(),
             rows_by_output=tuple(self._since_start(f"output {index}") for index in range(len(self._job.plan.outputs))),
@@ -145,10 +149,13 @@ class Statistics:
         return self.counters[counter] - self._at_start[counter]
 
     def _workers(self, role: Role) -> tuple[WorkerStatus, ...]:
-        return tuple(self._worker(worker) for worker in self._job.workers if worker.role == role)
+        by_worker: dict[WorkerId, list[Report]] = {worker: [] for worker in self._job.workers if worker.role == role}
+        for (worker, _), report in self._latest.items():
+            if worker.role == role:
+                by_worker[worker].append(report)
+        return tuple(starmap(self._worker, by_worker.items()))
 
-    def _worker(self, worker: WorkerId) -> WorkerStatus:
-        reports = [report for (sender, _), report in self._latest.items() if sender == worker]
+    def _worker(self, worker: WorkerId, reports: list[Report]) -> WorkerStatus:
         return WorkerStatus(
             self.counters[f"{worker}.rows_in"],
             sum(report.rows_held for report in reports),

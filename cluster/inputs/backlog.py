@@ -6,7 +6,7 @@ watermark is the lowest time of its splits not yet read.
 
 from collections import defaultdict, deque
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass
 
 from ...connectors.base import Json, Split
 from ...connectors.filesystem.source import unbundled
@@ -31,7 +31,7 @@ def first_position(splits: Sequence[Split]) -> Json:
     return {
         "versions": {split.origin: split.version for split in splits},
         "bytes": sum(split.size for split in splits),
-        "unread": [[*astuple(replace(split, number=number)), None] for number, split in enumerate(splits)],
+        "unread": [_entry(split, number, None) for number, split in enumerate(splits)],
     }
 
 
@@ -102,17 +102,18 @@ class Backlog:
     def next_round(self) -> list[Splits]:
         """The earliest splits of all scans together, which keeps the scans abreast and the state small."""
         shares: list[Splits] = [[] for _ in range(self._routers)]
-        loads = [0] * self._routers
+        loads, total, has_splits = [0] * self._routers, 0, False
         scans = [scan for scan in self._queues if scan in self._first or not self.is_loading]
         while queues := [self._queues[scan] for scan in scans if self._queues[scan]]:
             queue = min(queues, key=lambda queue: _lowest(queue[0]))
-            if any(shares) and sum(loads) + queue[0].split.size / 2 > self._routers * self._read_bytes:
+            if has_splits and total + queue[0].split.size / 2 > self._routers * self._read_bytes:
                 break
             unread = queue.popleft()
             router = loads.index(min(loads)) if unread.router is None else unread.router
             shares[router].append((unread.scan, unread.split))
             loads[router] += unread.split.size
-        self._unread_bytes -= sum(loads)
+            total, has_splits = total + unread.split.size, True
+        self._unread_bytes -= total
         return shares
 
     def watermark_ms(self, scan: int) -> int | None:
@@ -121,9 +122,14 @@ class Backlog:
 
     def positions(self) -> dict[int, Json]:
         return {
-            scan: self._positions[scan] | {"unread": [[*astuple(unread.split), unread.lowest_ms] for unread in queue]}
+            scan: self._positions[scan]
+            | {"unread": [_entry(each.split, each.split.number, each.lowest_ms) for each in queue]}
             for scan, queue in self._queues.items()
         }
+
+
+def _entry(split: Split, number: int, lowest_ms: int | None) -> Json:
+    return [split.origin, split.version, split.start, split.end, split.size, number, lowest_ms]
 
 
 def _unread(scan: int, position: Json) -> list[_Unread]:

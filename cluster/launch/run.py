@@ -202,7 +202,7 @@ class Run:
             return ClusterHost(self.say, require_shared(self.job))
         from ..ray.local import local_ray
 
-        actors = len(replace(self.job, layout=self._layout(self.options.shards)).workers) + 1
+        actors = len(replace(self.job, layout=self._layout(self.options.shards)).members)
         with explaining_write_faults(self.job.name):
             stack.enter_context(local_ray(actors, is_lean=not self.job.plan.calls_python))
         from ..ray.actors import RayHost
@@ -231,10 +231,13 @@ def layout_for(plan: Plan, shards: int | None, cpus: int | None, input_bytes: in
     """`cpus` is None for the inline runtime."""
     settings = plan.settings
     half = min(cpus, max(cpus // 2, 2)) if cpus else 1
+    # A live job pays for each shard in every round, and on a small machine it is the routers that fill the CPUs.
+    enough = max(cpus // 2, 1) if cpus and not plan.finite else half
     # A parallelism meant for a Flink cluster would swamp a laptop with processes.
-    shards = shards or min(settings.shards or half, max(cpus or 0, 8), KEY_GROUPS)
-    busy = -(-input_bytes // settings.read_bytes) if plan.finite else half
-    routers = settings.routers or max(min(half, busy), 1)
+    shards = shards or min(settings.shards or enough, max(cpus or 0, 8), KEY_GROUPS)
+    # Routers decode finite input in a first pass, while the shards have nothing to do.
+    busy = min(-(-input_bytes // settings.read_bytes), cpus or 1) if plan.finite else half
+    routers = settings.routers or max(busy, 1)
     return Layout(routers, shards, settings.aggregators or (max(shards // 4, 1) if cpus else 1))
 
 

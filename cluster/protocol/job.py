@@ -1,10 +1,9 @@
 """A job: its plan, its state folder, and how its stages lie on workers."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ...connectors.base import Delivery
 from ...connectors.storage.folder import Folder
@@ -16,16 +15,18 @@ from ...plan.stages.tables import Table
 from ...plan.stages.volatile.tracing import is_repeatable
 from .records import record_tables
 
-DIRECT_PARTITIONS = 8  # up to this many, an extra hop would cost more than the references that it saves
 _PRINT_MS = 1000
 
 
 class WorkerId(NamedTuple):
-    role: Role
+    role: Role | Literal["publisher", "coordinator"]
     number: int
 
     def __str__(self) -> str:
         return f"{self.role} {self.number}"
+
+
+COORDINATOR, PUBLISHER = WorkerId("coordinator", 0), WorkerId("publisher", 0)
 
 
 @dataclass(frozen=True)
@@ -68,10 +69,19 @@ class JobGraph:
         stages = range(len(self.plan.stages))
         return sorted({worker for stage in stages for worker in self.workers_of(stage)}, key=_upstream_first)
 
+    @property
+    def members(self) -> list[WorkerId]:
+        """All whom the coordinator calls."""
+        return [*self.workers, PUBLISHER] if self.state else self.workers
+
     def workers_of(self, stage: int) -> list[WorkerId]:
-        role, layout = self.plan.stages[stage].role, self.layout
-        count = {"router": layout.routers, "shard": layout.shards, "aggregator": layout.aggregators}[role]
-        return [WorkerId(role, number) for number in range(count)]
+        return self._by_role[self.plan.stages[stage].role]
+
+    @cached_property
+    def _by_role(self) -> dict[Role, list[WorkerId]]:
+        layout = self.layout
+        counts: dict[Role, int] = {"router": layout.routers, "shard": layout.shards, "aggregator": layout.aggregators}
+        return {role: [WorkerId(role, number) for number in range(count)] for role, count in counts.items()}
 
     @cached_property
     def edges(self) -> list[Edge]:
@@ -81,20 +91,6 @@ class JobGraph:
             for port, source in enumerate(stage.inputs)
             for number, feed in enumerate(source.feeds)
         ]
-
-    def routes(self, producers: list[int]) -> list[tuple[int, range]]:
-        """The stages, and groups of their partitions, that get parcels from a worker that runs these stages."""
-        consumers = sorted({edge.stage for edge in self.edges if edge.feed.stage in producers})
-        return [(stage, group) for stage in consumers for group in self.groups_of(stage)]
-
-    def groups_of(self, stage: int) -> list[range]:
-        """With many partitions, one of each group takes the parcels of all and relays them.
-
-        The coordinator then handles a reference for each sender and group, not for each sender and partition.
-        """
-        count = len(self.workers_of(stage))
-        size = 1 if count <= DIRECT_PARTITIONS else math.isqrt(count - 1) + 1
-        return [range(start, min(start + size, count)) for start in range(0, count, size)]
 
     @cached_property
     def outputs(self) -> dict[str, Output]:

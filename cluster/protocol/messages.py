@@ -1,9 +1,8 @@
 """What the coordinator and the workers say to each other."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import pyarrow as pa
 
@@ -12,23 +11,26 @@ from ...shards.core.watermarks import END, START, Watermarks
 from ...shards.operators.spreading import Load, Spread
 from .job import WorkerId
 
-
-class Stashed(Protocol):
-    """Batches that wait outside the memory of any worker. They can be taken once."""
-
-    def take(self) -> list[pa.RecordBatch]: ...
-
-
-Pieces = list[pa.RecordBatch | Stashed]
-Shown = dict[int, Pieces]  # rows for whoever runs the job, by the number of their output
+SHOWN = ("shown",)  # the topic of those that follow
+Shown = dict[int, list[pa.RecordBatch]]  # rows for whoever runs the job, by the number of their output
 Spreads = Mapping[int, Spread]  # the hot keys of each join
-Reporter = tuple[WorkerId, int | str]  # a worker, and the stage that it ran or the name of its other call
+Task = int | str  # a part of a worker's round: a stage, or the name of other work
+Reporter = tuple[WorkerId, Task]
 PartitionId = tuple[int, str]  # a scan, and a partition of its source
 
 
 @dataclass(frozen=True)
+class Orders:
+    """Those of every worker for a round. `heated` are a join's new hot keys, for each input whose rows are copied."""
+
+    now_ms: int
+    spreads: Spreads = field(default_factory=dict)
+    heated: Mapping[int, Sequence[Sequence[int]]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Reading:
-    """A router's orders for a round. `watermarks` hold for each scan once the round's rows are in."""
+    """What a router is to read in a round. `watermarks` hold for each scan once the round's rows are in."""
 
     watermarks: Mapping[int, Watermarks]
     now_ms: int
@@ -43,8 +45,8 @@ class Reading:
 class Parcel:
     """One round of one producer for one partition of a stage: rows by input, and watermarks by input and feed."""
 
-    rows: Mapping[int, Pieces]
-    watermarks: Mapping[tuple[int, int], Watermarks]
+    rows: Mapping[int, list[pa.RecordBatch]]
+    watermarks: Mapping[tuple[int, int], Watermarks] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class PartitionReport:
 
 @dataclass(frozen=True)
 class Report:
-    """The outcome of one call. Counters count that call alone."""
+    """The outcome of one task in one round. Counters count that alone."""
 
     counters: Counter[str]
     shows_rows: bool
@@ -91,8 +93,3 @@ class Saved:
     staged: Mapping[str, list[Json]]
     bytes_written: int = 0
     bytes_new: int = 0
-
-
-def batches_in(pieces: Pieces) -> Iterator[pa.RecordBatch]:
-    for piece in pieces:
-        yield from [piece] if isinstance(piece, pa.RecordBatch) else piece.take()

@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import pyarrow as pa
 
@@ -39,10 +39,11 @@ class LateRow:
 
 @dataclass(frozen=True)
 class Trace:
-    """What one call knows of a round's late rows, by their numbers."""
+    """What one task knows of a round's late rows, by their numbers within that round."""
 
-    rows: dict[int, LateRow] = field(default_factory=dict)
-    outcomes: LateOutcomes = field(default_factory=LateOutcomes)
+    round: int
+    rows: dict[int, LateRow]
+    outcomes: LateOutcomes
 
 
 def record_tables(state: Folder) -> dict[str, Table]:
@@ -54,13 +55,13 @@ def record_tables(state: Folder) -> dict[str, Table]:
 
 
 def late_rows(traces: Sequence[Trace]) -> pa.RecordBatch:
-    reached = {number for trace in traces for number in trace.outcomes.reached}
-    held = {number for trace in traces for number in trace.outcomes.held} - reached
+    reached = {(trace.round, number) for trace in traces for number in trace.outcomes.reached}
+    held = {(trace.round, number) for trace in traces for number in trace.outcomes.held} - reached
     rows = [
         _columns(row.table, row.record)
         | {"event_time": row.time_ms, "watermark_time": row.watermark_ms}
-        | {"reached_result": number in reached, "still_held": number in held}
-        for trace in traces
+        | {"reached_result": (trace.round, number) in reached, "still_held": (trace.round, number) in held}
+        for trace in sorted(traces, key=lambda trace: trace.round)
         for number, row in trace.rows.items()
     ]
     return pa.RecordBatch.from_pylist(rows, schema_of(_FIELDS[LATE]))

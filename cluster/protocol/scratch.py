@@ -36,6 +36,22 @@ class Scratch:
         os.close(self._lock)
 
 
+class LazyScratch:
+    """Makes its folder only once that is asked for."""
+
+    def __init__(self) -> None:
+        self._scratch: Scratch | None = None
+
+    def folder(self) -> Path:
+        self._scratch = self._scratch or Scratch()
+        return self._scratch.path
+
+    def close(self) -> None:
+        if self._scratch:
+            self._scratch.close()
+        self._scratch = None
+
+
 def sweep(root: Path | None = None) -> None:
     """Removes the folders of processes that have ended."""
     for path in (root or scratch_root()).glob(f"{_PREFIX}*"):

@@ -1,178 +1,171 @@
-"""The coordinator and the workers as Ray actors.
+"""The workers as Ray actors. Ray places them, tells of their loss and ends them; they talk over their own connections.
 
-Ray's own restarts stay off: recovery discards every actor and restores a snapshot. Workers belong to
-their coordinator, and the coordinator to its supervisor, so each dies with the one that made it.
+Ray's own restarts stay off: recovery discards every actor and restores a snapshot. The actors belong to their
+supervisor, so they die with it.
 """
 
 import logging
+import os
 import signal
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, cast
 
-import pyarrow as pa
 import ray
 from ray.exceptions import GetTimeoutError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ...connectors.outage import giving_up_when
-from ..coordinator.coordinator import Coordinator, Start
-from ..coordinator.replayer import make_coordinator
-from ..protocol import scratch
+from ..coordinator.coordinator import Start
+from ..network.endpoint import Address, Directory, Tls, listen
+from ..network.runtime import NetworkRuntime
+from ..network.station import Station
+from ..protocol import home, scratch
 from ..protocol.job import JobGraph, WorkerId
-from ..protocol.messages import Shown, Stashed
 from ..snapshots.state_folder import Stamp
 from ..supervisor.failures import SentFaultError
-from ..supervisor.supervisor import LostError
-from ..workers.runtime import Ref, WallClock, make_worker
+from ..supervisor.supervisor import InlineHost, LostError
 from .lean import end_imports, keep_lean
 
 # Actors reserve no CPU, so that a small machine can run any layout and jobs can share a cluster.
 _OPTIONS: dict[str, Any] = {"num_cpus": 0, "enable_task_events": False}
-_CLOSE_S = 5
+
+_log = logging.getLogger("shardjoin")
+_warnings: ContextVar[list[str]] = ContextVar("warnings")  # of the job whose coordinator is at work
 
 
 class _Shell:
-    """Builds its object at the first call, so that a fault in building it comes back as itself."""
-
-    def __init__(self, build: Any, *arguments: object) -> None:
+    def listen(self, job: JobGraph, identity: WorkerId, stamp: Stamp) -> Address:
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, but only the supervisor acts
-        self._build, self._arguments = build, arguments
-        self._inner: Any = None
+        with _faults_sent():
+            scratch.sweep()
+            if not job.plan.calls_python:
+                keep_lean()
+            self._station = Station()
+            _log.addHandler(self._station)
+            self._station.build(job, identity, stamp)
+            ip = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
+            self._tls, self._listener = _tls(), listen(ip)
+            end_imports()
+        host, port, *_ = self._listener.getsockname()
+        return host, port
 
-    def call(self, method: str, *arguments: object) -> Any:
-        try:
-            if self._inner is None:
-                scratch.sweep()
-                self._inner = self._build(*self._arguments)
-                end_imports()
-            return getattr(self._inner, method)(*arguments)
-        except Exception as fault:
-            raise SentFaultError.of(fault) from fault
+    def serve(self, directory: Directory) -> None:
+        with _faults_sent():
+            self._station.serve(directory, self._listener, self._tls)
 
 
 # One class for each role, because Ray shows the class's name in the list of processes.
 _ACTORS: dict[str, Any] = {
-    role: ray.remote(type(role.title(), (_Shell,), {})) for role in ("router", "shard", "aggregator", "coordinator")
+    role: ray.remote(type(role.title(), (_Shell,), {})) for role in ("router", "shard", "aggregator", "publisher")
 }
 
 
-class _Warnings(logging.Handler):
-    """Sends what connectors log to the user. A report would not do: a call that waits out an outage gives none."""
+class Actors:
+    """Those of one attempt. One that has no place among `nodes` is put on this node."""
 
-    def __init__(self, coordinator: Any) -> None:
-        super().__init__(logging.WARNING)
-        self._coordinator = coordinator
-
-    def install(self) -> None:
-        logging.getLogger("shardjoin").addHandler(self)
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._coordinator.call.remote("warn", record.getMessage())
-
-
-@dataclass(frozen=True)
-class _InObjectStore:
-    """The store spills to disk once it is full."""
-
-    ref: Ref
-
-    def take(self) -> list[pa.RecordBatch]:
-        with _plain_errors():
-            batches: list[pa.RecordBatch] = ray.get(self.ref)
-        return batches
-
-
-class _ActorSurroundings(WallClock):
-    def stash(self, batches: list[pa.RecordBatch]) -> Stashed:
-        return _InObjectStore(ray.put(batches))
-
-
-class RayRuntime(WallClock):
     def __init__(self, nodes: Mapping[WorkerId, str]) -> None:
         self._nodes = nodes
         self._actors: dict[WorkerId, Any] = {}
+        self._calls: dict[WorkerId, Any] = {}  # the one that each is in
 
     def start(self, job: JobGraph, stamp: Stamp) -> None:
-        coordinator = ray.get_runtime_context().current_actor
-        _Warnings(coordinator).install()
-        for worker in job.workers:
-            actor = _actor(worker.role, self._nodes.get(worker))
-            self._actors[worker] = actor.remote(_make_worker, job, worker, stamp, coordinator)
+        shared = ray.put(job)
+        for worker in job.members:
+            # Left to itself, even with SPREAD, Ray may put several such actors on one node and none on another.
+            node = self._nodes.get(worker) or ray.get_runtime_context().get_node_id()
+            place = NodeAffinitySchedulingStrategy(node, soft=False)
+            self._actors[worker] = _ACTORS[worker.role].options(**_OPTIONS, scheduling_strategy=place).remote()
+            self._calls[worker] = self._actors[worker].listen.remote(shared, worker, stamp)
 
-    def call(self, worker: WorkerId, method: str, *arguments: object, answers: int = 1) -> list[Ref]:
-        refs = self._actors[worker].call.options(num_returns=answers).remote(method, *arguments)
-        return refs if answers > 1 else [refs]
+    def addresses(self, timeout_s: float) -> dict[WorkerId, Address] | None:
+        try:
+            return dict(zip(self._calls, ray.get(list(self._calls.values()), timeout=timeout_s), strict=True))
+        except GetTimeoutError:
+            return None
+        except RayError as error:
+            raise _plain(error) from error
 
-    def get(self, refs: Sequence[Ref], timeout_s: float) -> list[Any] | None:
-        with _plain_errors():
-            try:
-                return ray.get(list(refs), timeout=timeout_s)
-            except GetTimeoutError:
-                return None
+    def serve(self, directory: Directory) -> None:
+        shared = ray.put(directory)
+        self._calls = {worker: actor.serve.remote(shared) for worker, actor in self._actors.items()}
 
-    def close(self) -> None:
+    def ended(self) -> list[WorkerId]:
+        done = set(ray.wait(list(self._calls.values()), num_returns=len(self._calls), timeout=0)[0])
+        return [worker for worker, call in self._calls.items() if call in done]
+
+    def fault_of(self, worker: WorkerId) -> Exception:
+        try:
+            ray.get(self._calls[worker])
+        except RayError as error:
+            return _plain(error)
+        raise AssertionError("a station ends only with a fault")
+
+    def kill(self) -> None:
         for actor in self._actors.values():
             ray.kill(actor)
 
 
-class RayHost(WallClock):
+class RayHost(InlineHost):
     def __init__(self) -> None:
-        self._coordinator: Any = None
-        self.nodes: Mapping[WorkerId, str] = {}  # where the next start puts each worker; by default, on this node
+        super().__init__()
+        self.nodes: Mapping[WorkerId, str] = {}  # where the next start puts each worker
+        self._heard: list[str] = []
+        _log.addFilter(_is_for_the_log)
 
     def start(self, start: Start) -> None:
-        self._coordinator = _actor("coordinator").remote(_make_coordinator, start, self.nodes)
+        self._runtime = runtime = NetworkRuntime(Actors(self.nodes), _tls())
+        self._heard = runtime.warnings
+        super().start(start)
 
     def call(self, method: str, *arguments: object) -> Any:
-        with _plain_errors():
-            return ray.get(self._coordinator.call.remote(method, *arguments))
-
-    def fetch(self, refs: Sequence[Ref]) -> list[Shown]:
-        with _plain_errors():
-            return ray.get(list(refs))
+        """Once the job is at work, what its coordinator logs goes the way of the workers' warnings."""
+        if method == "begin":
+            return super().call(method)
+        token = _warnings.set(self._heard)
+        try:
+            return super().call(method, *arguments)
+        finally:
+            _warnings.reset(token)
 
     def discard(self) -> None:
-        if self._coordinator is not None:
-            with suppress(RayError):
-                ray.get(self._coordinator.call.remote("close"), timeout=_CLOSE_S)
-            ray.kill(self._coordinator)
-        self._coordinator = None
+        super().discard()
         scratch.sweep()
 
 
-def _make_worker(job: JobGraph, identity: WorkerId, stamp: Stamp, coordinator: Any) -> object:
-    _Warnings(coordinator).install()
-    if not job.plan.calls_python:
-        keep_lean()
-    return make_worker(job, identity, stamp, _ActorSurroundings())
+def _is_for_the_log(record: logging.LogRecord) -> bool:
+    if (warnings := _warnings.get(None)) is not None:
+        warnings.append(record.getMessage())
+    return warnings is None
 
 
-def _make_coordinator(start: Start, nodes: Mapping[WorkerId, str]) -> Coordinator:
-    if not start.job.plan.calls_python:
-        keep_lean()
-    with giving_up_when(lambda: True):
-        return make_coordinator(start, RayRuntime(nodes))
+def _tls() -> Tls | None:
+    """The job's own connections are encrypted wherever Ray's are."""
+    if os.environ.get("RAY_USE_TLS", "0").lower() not in ("1", "true"):
+        return None
+    from ..protocol.tls import client_context, server_context  # a job on loopback never loads its library
 
-
-def _actor(role: str, node: str | None = None) -> Any:
-    """Left to itself, even with SPREAD, Ray may put several such actors on one node and none on another."""
-    place = NodeAffinitySchedulingStrategy(node or ray.get_runtime_context().get_node_id(), soft=False)
-    return _ACTORS[role].options(**_OPTIONS, scheduling_strategy=place)
+    token = home.find_token()
+    assert token
+    return Tls(client_context(token), server_context(token))
 
 
 @contextmanager
-def _plain_errors() -> Iterator[None]:
-    """Raises what an actor raised, without Ray's wrapping."""
+def _faults_sent() -> Iterator[None]:
     try:
         yield
-    except RayError as error:
-        cause: BaseException = error
-        while isinstance(cause, RayTaskError):
-            cause = cause.cause
-        if isinstance(cause, SentFaultError):
-            cause = cause.unwrapped()
-        if isinstance(cause, RayError):
-            raise LostError(f"an actor was lost ({type(cause).__name__})") from error
-        raise cause from error
+    except Exception as fault:
+        raise SentFaultError.of(fault) from fault
+
+
+def _plain(error: RayError) -> Exception:
+    """What an actor raised, without Ray's wrapping."""
+    cause: Any = error
+    while isinstance(cause, RayTaskError):
+        cause = cause.cause
+    if isinstance(cause, SentFaultError):
+        cause = cause.unwrapped()
+    if isinstance(cause, RayError):
+        cause = LostError(f"an actor was lost ({type(cause).__name__})")
+    cause.__cause__ = error
+    return cast(Exception, cause)

@@ -1,7 +1,7 @@
 """Sees a job through: claims its state folder, starts a coordinator, and starts another after a fault."""
 
 import time
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -18,12 +18,11 @@ from ..coordinator.replayer import make_coordinator
 from ..coordinator.results import HeldBack, Rows, Sample
 from ..coordinator.statistics import Statistics
 from ..protocol.job import JobGraph, Layout
-from ..protocol.messages import Shown
 from ..protocol.status import JobState, Status
 from ..snapshots.filter_history import with_filters_noted
 from ..snapshots.published_output import require_output
 from ..snapshots.state_folder import Manifest, Stamp, StateFolder
-from ..workers.runtime import InlineRuntime, Ref, Runtime
+from ..workers.runtime import InlineRuntime, Runtime
 from .failures import Failure
 from .opening import Decision, Opening, discard_staged
 from .stores import check_state_store, check_table_stores
@@ -55,14 +54,14 @@ class Host(Protocol):
 
     def call(self, method: str, *arguments: object) -> Any: ...
 
-    def fetch(self, refs: Sequence[Ref]) -> list[Shown]: ...
-
     def discard(self) -> None: ...
 
     def sleep(self, seconds: float) -> None: ...
 
 
 class InlineHost:
+    """Its coordinator is in this process. So are the workers, unless it is given another runtime."""
+
     def __init__(self, runtime: Runtime | None = None) -> None:
         self._runtime = runtime or InlineRuntime()
         self._coordinator: Coordinator | None = None
@@ -72,9 +71,6 @@ class InlineHost:
 
     def call(self, method: str, *arguments: object) -> Any:
         return getattr(self._coordinator, method)(*arguments)
-
-    def fetch(self, refs: Sequence[Ref]) -> list[Shown]:
-        return self._runtime.get(refs, 0) or []
 
     def discard(self) -> None:
         if self._coordinator:
@@ -235,7 +231,7 @@ class Supervisor:
                 has_rounds = progress.status.rounds > manifest.counters.get("rounds", 0) + 1
                 if has_rounds or (self._job.plan.finite and time.monotonic() > began_s + _SURVEY_S):
                     self.attempt = self._attempts
-                for shown in self._host.fetch(progress.shown):
+                for shown in progress.shown:
                     yield from held_back.take(shown, progress.epoch)
                 yield from held_back.saved(progress.saved_epoch)
                 if held_back.has_enough and not self._stopping:
@@ -254,7 +250,6 @@ class Supervisor:
             self._host.discard()
 
     def _begin(self, manifest: Manifest) -> None:
-        """A coordinator in another process cannot be heard until it has begun, so it leaves an outage to this one."""
         try:
             script = self._opening.description, self._opening.digest, self._opening.gathering
             self._host.start(Start(self._job, self._claim, manifest, *script, self._change))

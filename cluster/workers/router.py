@@ -34,12 +34,13 @@ from ..inputs.scanning import (
 )
 from ..protocol import records
 from ..protocol.job import JobGraph, WorkerId
-from ..protocol.messages import PartitionId, Reading, Spreads
+from ..protocol.messages import Orders, PartitionId, Reading, Report, Task
 from ..protocol.recent import strays_counter
-from ..protocol.spool import Spool, Spooled
+from ..protocol.spool import Spooled
 from ..snapshots.state_folder import Stamp
 from .failed_rows import ScanGuard
-from .worker import Surroundings, Worker
+from .member import Surroundings
+from .worker import READ, Worker
 
 _REPLAYED_SPLITS = 1 << 30  # so that rows which are read again stand before all that follow
 
@@ -49,7 +50,6 @@ class Router(Worker):
         super().__init__(job, identity, stamp, surroundings)
         self._scans = job.plan.scans
         self._sources = {index: open_source(scan.table, scan.fields) for index, scan in self._scans.items()}
-        self._spool = Spool(lambda: self._scratch.path)
         self._spooled: dict[tuple[int, Split], Spooled[Scanned]] = {}
         self._partitions: dict[PartitionId, LivePartition] = {}
         self._late_rows: dict[int, records.LateRow] = {}
@@ -63,8 +63,11 @@ class Router(Worker):
             lowest.append(lowest_time_ms(scan, scanned.rows) if scan.time else START)
         return lowest
 
-    def read(self, spreads: Spreads, reading: Reading) -> tuple[object, ...]:
-        self._spreads = spreads
+    def has_input(self) -> bool:
+        return any(source.has_input() for source in self._sources.values() if isinstance(source, LiveSource))
+
+    def read(self, orders: Orders, reading: Reading) -> dict[Task, Report]:
+        self._begin_round(orders)
         self._set_clock(reading.now_ms)
         batches: dict[int, list[pa.RecordBatch]] = defaultdict(list)
         parts: dict[int, list[ScannedPart]] = defaultdict(list)
@@ -93,7 +96,7 @@ class Router(Worker):
         late_rows, self._late_rows = self._late_rows, {}
         given = reading.watermarks
         watermarks = {index: given[index].held_back(scan.time, scan.lateness_ms) for index, scan in self._scans.items()}
-        return self._answer(watermarks, late_rows, partitions=reports)
+        return {READ: self._end_task(watermarks, late_rows, partitions=reports)}
 
     def close(self) -> None:
         for source in self._sources.values():

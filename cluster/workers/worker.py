@@ -4,14 +4,14 @@ import secrets
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import replace
 from functools import cached_property, partial
-from typing import Any, Protocol
+from typing import Any
 
 import pyarrow as pa
 
-from ...connectors.base import Cut, Gathered, Json, PartitionEnds, Rejected, Sink, Writer
-from ...connectors.registry import open_sink
+from ...connectors.base import Rejected, Writer
 from ...plan.expressions.volatile import Draws
 from ...shards.core.failures import Guard
 from ...shards.core.late import LateOutcomes, untagged
@@ -19,46 +19,45 @@ from ...shards.core.steps import Branches, watermarks_after
 from ...shards.core.watermarks import Watermarks
 from ...shards.exchange.buffers import ChangeBuffer
 from ...shards.exchange.senders import Sender, Shares, make_sender
-from ...shards.operators.copies import Copies
 from ...shards.operators.spreading import Spread
 from ..protocol import records
-from ..protocol.job import Edge, JobGraph, WorkerId, is_shown
-from ..protocol.messages import Parcel, Pieces, Report, Saved, Shown, Spreads, Stashed
-from ..protocol.scratch import Scratch
+from ..protocol.job import COORDINATOR, Edge, JobGraph, WorkerId, is_shown
+from ..protocol.mail import Letter, Topic
+from ..protocol.messages import SHOWN, Orders, Parcel, Report, Saved, Shown, Spreads, Task
+from ..snapshots.state_files import Writes
 from ..snapshots.state_folder import Stamp
 from .failed_rows import SavedRecords, StageGuard
+from .member import Member, Steps, Surroundings, round_bytes
 from .sampling import sample
 
-ROUND_BYTES = 64 << 20  # of the rows that a worker holds in memory for one receiver, or takes in at once
+READ = "read"  # the task of a router, which runs all scans at once
+_TRACES = ("traces",)
 
 
-class Surroundings(Protocol):
-    """What a worker needs of its runtime."""
-
-    def now_ms(self) -> int: ...
-
-    def stash(self, batches: list[pa.RecordBatch]) -> Stashed: ...
+def parcels_of(task: Task, stage: int) -> Topic:
+    return "parcel", task, stage
 
 
-class Worker:
-    """A round's call answers with a report, rows to show, a trace, expired copies, and parcels for each route."""
+class Worker(Member):
+    """In a round it does its tasks in turn. Each posts a parcel to every partition that it feeds, and has a report."""
 
     def __init__(self, job: JobGraph, identity: WorkerId, stamp: Stamp, surroundings: Surroundings) -> None:
-        self._job, self._identity, self._surroundings = job, identity, surroundings
-        self._round_bytes = ROUND_BYTES * job.layout.reads_per_round
-        self._stashed: dict[tuple[int, int, int], Pieces] = defaultdict(list)  # by stage, input and partition
+        super().__init__(job, identity, surroundings)
+        self._round_bytes = round_bytes(job)
+        self._task: Task = READ
+        self._rounds = 0
+        self._traces: list[records.Trace] = []  # since late rows were last written
         self._shown_bytes = 0
         self._stamp = stamp  # of the snapshot that will cover what happens now
         self._began_cpu_s = time.process_time()
-        self._sinks: dict[str, Sink] = {}
         self._writers: dict[str, Writer] = {}
-        self._ends: Mapping[str, PartitionEnds] = {}
         self._senders: dict[tuple[int, int], Sender] = {}  # by stage and input
         self._changes = {
             index: ChangeBuffer() for index, output in enumerate(job.plan.outputs) if output.input.changes.updates
         }
         self._counters: Counter[str] = Counter()
         self._shown: Shown = defaultdict(list)
+        self._shows_rows = False
         self._spreads: Spreads = {}
         self._latest: dict[int, pa.RecordBatch] = {}
         self._outcomes = LateOutcomes()
@@ -70,49 +69,29 @@ class Worker:
             for feed in output.input.feeds:
                 self._feeds[feed.stage].add(feed.steps, partial(self._output, index))
 
-    def relay(self, *sent: list[Parcel]) -> list[list[Parcel]]:
-        """From each sender's parcels for a group of partitions to each partition's parcels from all senders."""
-        return [list(parcels) for parcels in zip(*sent, strict=True)]
+    def settle(self) -> Steps[None]:
+        """One worker writes the late rows of the rounds so far, now that every stage has said what became of them."""
+        traces, self._traces, writer = self._traces, [], self._job.workers[-1]
+        self._post([writer], _TRACES, traces)
+        if self._identity == writer:
+            sent = yield from self._receive([(worker, _TRACES) for worker in self._job.workers])
+            if any(sent):
+                self._write(records.LATE, records.late_rows([trace for traces in sent for trace in traces]))
 
-    def settle(self, *traces: records.Trace) -> Report:
-        """Writes a round's late rows, now that every stage has said what became of them."""
-        if any(trace.rows for trace in traces):
-            self._write(records.LATE, records.late_rows(traces))
-        return Report(Counter(), False, time.process_time() - self._began_cpu_s)
-
-    def close_partitions(self, ends: Mapping[str, PartitionEnds]) -> None:
-        """The next snapshot marks these partitions as complete, so they take no row from now on."""
-        self._ends = ends
-
-    def snapshot(self) -> Saved:
+    def snapshot(self) -> Steps[Future[Saved]]:
+        """Rounds go on while the files are written. The answer comes once they would survive a power cut."""
+        if not self._job.plan.finite:
+            yield from self.settle()
+        writes = Writes(self._surroundings.aside)
+        saved = replace(self._save(writes), staged={name: each.stage() for name, each in self._writers.items()})
         self._stamp = self._stamp.next()
-        return Saved({}, {name: writer.stage() for name, writer in self._writers.items()})
+        return writes.then(saved)
 
-    def gather(self, cut: Cut, outputs: Mapping[str, Gathered]) -> dict[str, Gathered]:
-        return {
-            name: self._sink(name).gather(self._job.delivery(name), cut, given, self._ends.get(name))
-            for name, given in outputs.items()
-        }
+    def _save(self, writes: Writes) -> Saved:
+        return Saved({}, {})
 
-    def publish(self, stamp: Stamp, staged: Mapping[str, list[Json]], final: bool) -> dict[str, str | None]:
-        """Makes a committed snapshot's output visible. At the end of input, says what each sink then holds."""
-        for name in self._job.sinks:
-            delivery = self._job.delivery(name)
-            if final or not delivery.overwrite:
-                if staged.get(name) or (final and name in self._job.outputs):
-                    self._sink(name).publish(delivery, stamp.epoch, staged.get(name, []), final)
-                self._sink(name).sweep(delivery, stamp.covers)
-        return {name: self._sink(name).contents() for name in self._job.outputs if final}
-
-    def close(self) -> None:
-        for sink in self._sinks.values():
-            sink.close()
-        if "_scratch" in self.__dict__:
-            self._scratch.close()
-
-    @cached_property
-    def _scratch(self) -> Scratch:
-        return Scratch()
+    def _begin_round(self, orders: Orders) -> None:
+        self._spreads, self._rounds = orders.spreads, self._rounds + 1
 
     @property
     def _tag(self) -> str:
@@ -160,36 +139,30 @@ class Worker:
         self._counters.update({f"{stage}.{name}": count for name, count in counters.items()})
         counters.clear()
 
-    def _answer(
-        self,
-        watermarks: Mapping[int, Watermarks],
-        late_rows: dict[int, records.LateRow] | None = None,
-        expired: Sequence[Copies] = (),
-        **figures: Any,
-    ) -> tuple[object, ...]:
+    def _end_task(
+        self, watermarks: Mapping[int, Watermarks], late_rows: dict[int, records.LateRow] | None = None, **figures: Any
+    ) -> Report:
+        """`watermarks` are those of the stages that the task has run."""
         edges = [edge for edge in self._job.edges if edge.feed.stage in watermarks]
-        ports = {(edge.stage, edge.port) for edge in edges}
-        shares = {port: self._drain(*port) for port in ports}
+        ports = sorted({(edge.stage, edge.port) for edge in edges})
+        for stage in dict.fromkeys(stage for stage, _ in ports):
+            promises = {
+                (edge.port, edge.number): watermarks_after(edge.feed.steps, watermarks[edge.feed.stage])
+                for edge in edges
+                if edge.stage == stage
+            }
+            self._post_parcels(stage, [port for consumer, port in ports if consumer == stage], promises)
         for index in self._changes:
             self._deliver_changes(index)
-        promises = [(edge, watermarks_after(edge.feed.steps, watermarks[edge.feed.stage])) for edge in edges]
-
-        def parcel(stage: int, partition: int) -> Parcel:
-            return Parcel(
-                {
-                    port: [*self._stashed.pop((stage, port, partition), ()), *dealt[partition]]
-                    for (consumer, port), dealt in shares.items()
-                    if consumer == stage
-                },
-                {(edge.port, edge.number): promise for edge, promise in promises if edge.stage == stage},
-            )
-
-        parcels = [[parcel(stage, member) for member in group] for stage, group in self._job.routes(list(watermarks))]
+        if self._shows_rows:
+            self._post_shown(is_last=True)
+        if late_rows or self._outcomes.reached or self._outcomes.held:
+            self._traces.append(records.Trace(self._rounds, late_rows or {}, self._outcomes))
         loads = {port: load for port in ports if (load := self._sender(*port).take_load())}
         samples = {index: sample(rows) for index, rows in self._latest.items()}
         report = Report(
             self._counters,
-            bool(self._shown),
+            self._shows_rows,
             time.process_time() - self._began_cpu_s,
             loads=loads,
             samples=samples,
@@ -201,10 +174,8 @@ class Worker:
             },
             **figures,
         )
-        answer = (report, self._shown, records.Trace(late_rows or {}, self._outcomes), expired, *parcels)
-        self._counters, self._shown, self._latest, self._outcomes = Counter(), defaultdict(list), {}, LateOutcomes()
-        self._shown_bytes = 0
-        return answer
+        self._counters, self._shows_rows, self._latest, self._outcomes = Counter(), False, {}, LateOutcomes()
+        return report
 
     def _promise(self, stage: int, column: str, given: Watermarks) -> int:
         return given.of(column)
@@ -213,12 +184,25 @@ class Worker:
         sender = self._sender(edge.stage, edge.port)
         sender.add(rows, self._counters, self._outcomes)
         if sender.buffered_bytes > self._round_bytes:
-            for partition, share in enumerate(self._drain(edge.stage, edge.port)):
-                if share:
-                    self._stashed[edge.stage, edge.port, partition].append(self._surroundings.stash(share))
+            self._post_parcels(edge.stage, [edge.port], None)
 
-    def _drain(self, stage: int, port: int) -> Shares:
-        return self._sender(stage, port).drain(self._spreads.get(stage, Spread()))
+    def _post_parcels(
+        self, stage: int, ports: Sequence[int], promises: Mapping[tuple[int, int], Watermarks] | None
+    ) -> None:
+        """Without `promises`, more will follow in this round."""
+        spread, topic, letters = self._spreads.get(stage, Spread()), parcels_of(self._task, stage), {}
+        shares: dict[int, Shares] = {port: self._sender(stage, port).drain(spread) for port in ports}
+        for partition, receiver in enumerate(self._job.workers_of(stage)):
+            rows = {port: dealt[partition] for port, dealt in shares.items() if dealt[partition]}
+            if rows or promises is not None:
+                size = sum(batch.get_total_buffer_size() for batches in rows.values() for batch in batches)
+                parcel = Parcel(rows, promises or {})
+                letters[receiver] = Letter(self._identity, topic, parcel, size, is_last=promises is not None)
+        self._surroundings.post(letters)
+
+    def _post_shown(self, is_last: bool) -> None:
+        self._surroundings.post({COORDINATOR: Letter(self._identity, SHOWN, self._shown, self._shown_bytes, is_last)})
+        self._shown, self._shown_bytes = defaultdict(list), 0
 
     def _output(self, index: int, rows: pa.RecordBatch) -> None:
         if (ends := self._ends.get(str(index))) and (is_too_late := ends.are_complete(rows)).any():
@@ -244,10 +228,10 @@ class Worker:
         self._counters[f"output {index}"] += len(rows)
         self._latest[index] = rows
         if is_shown(self._job.plan.outputs[index]):
-            self._shown_bytes += rows.nbytes
-            self._shown[index].append(
-                self._surroundings.stash([rows]) if self._shown_bytes > self._round_bytes else rows
-            )
+            self._shown[index].append(rows)
+            self._shown_bytes, self._shows_rows = self._shown_bytes + rows.nbytes, True
+            if self._shown_bytes > self._round_bytes:
+                self._post_shown(is_last=False)
         else:
             self._write(str(index), rows)
 
@@ -255,11 +239,6 @@ class Worker:
         if sink not in self._writers:
             self._writers[sink] = self._sink(sink).writer(self._job.delivery(sink))
         self._writers[sink].write(rows, self._tag)
-
-    def _sink(self, name: str) -> Sink:
-        if name not in self._sinks:
-            self._sinks[name] = open_sink(self._job.sinks[name])
-        return self._sinks[name]
 
     def _sender(self, stage: int, port: int) -> Sender:
         if (stage, port) not in self._senders:

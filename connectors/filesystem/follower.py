@@ -96,6 +96,9 @@ class FolderFollower(LiveSource, Replayable):
         position = self._position | ({_GONE: self._gone} if self._gone else {})
         return [Polled(_PARTITION, decoded, position, caught_up, None, behind_s, listing)]
 
+    def has_input(self) -> bool:
+        return self._position is not None and time.monotonic() >= self._next_listing_s
+
     def noted(self, times: Json, before: Json, after: Json, highest_ms: int) -> Json:
         """The map has the highest time of each file, and under the empty name that of all files that have gone."""
         before, after = _files_in(before), _files_in(after)

@@ -53,6 +53,7 @@ class LiveKafka(KafkaInput, LiveSource, Replayable):
         self._confirmed: Collection[str] = ()  # the topics that had the right ids at `_confirmed_s`
         self._confirmed_s = float("-inf")
         self._ended: set[str] = set()  # the deleted topics of a pattern
+        self._failure: JobError | None = None
 
     @cached_property
     def _reader(self) -> Reader:
@@ -104,6 +105,8 @@ class LiveKafka(KafkaInput, LiveSource, Replayable):
         existing = [partition for partition in reader.partitions if partition.topic not in self._ended]
         self._ends.ask(existing)
         try:
+            if self._failure:
+                raise self._failure
             reader.fetch_until(wanted, size)
             if reader.holds_many(wanted, size):  # or else the ends can be on their way while the records are decoded
                 reader.even_out(wanted, size, self._ends.fresh(existing))
@@ -126,6 +129,15 @@ class LiveKafka(KafkaInput, LiveSource, Replayable):
             behind_s = None if lag is None or partition not in ends else self._ends.behind_s(partition, ends, lag)
             polled.append(Polled(str(partition), decoded, position, caught_up, lag, behind_s))
         return polled
+
+    def has_input(self) -> bool:
+        if not self._positions:
+            return False
+        try:
+            return self._failure is not None or self._reader.fetch(1, 0)
+        except JobError as error:  # the next poll explains it
+            self._failure = error
+            return True
 
     def commit(self, positions: Mapping[str, Json]) -> None:
         if self._kafka.group and positions:

@@ -123,6 +123,9 @@ def make_sender(stage: Stage, port: int, partitions: int, worker: int = 0, home:
 
 
 def _deal(rows: pa.RecordBatch, targets: NDArray[np.uint16], shares: Shares) -> None:
+    if len(targets) and (targets == targets[0]).all():  # as between two stages that share their key
+        shares[targets[0]].append(rows)
+        return
     order = np.argsort(targets, kind="stable")
     ends = np.cumsum(np.bincount(targets, minlength=len(shares)))
     for share, members in zip(shares, np.split(order, ends[:-1]), strict=True):

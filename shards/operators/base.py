@@ -30,7 +30,7 @@ def _no_lookup(stage: LookupJoin) -> LookUp:
 
 @dataclass
 class OperatorContext:
-    """`finite` is true if all of the job's input is. `now_ms` is the processing time of the round.
+    """`finite` is true if all of the job's input is.
 
     `locate` names the record at a position of a scan, for a message. `guard` is that of the stage at work.
     """
@@ -39,10 +39,21 @@ class OperatorContext:
     partition: int = 0
     partitions: int = 1
     finite: bool = False
-    now_ms: int = 0
     locate: Callable[[int, int], str] = lambda scan, position: f"row {position % (1 << 32) + 1}"
     open_lookup: Callable[[LookupJoin], LookUp] = _no_lookup
     guard: Guard = field(default_factory=Guard)
+    has_read_clock: bool = False
+    _now_ms: int = 0
+
+    @property
+    def now_ms(self) -> int:
+        """The processing time of the round. An operator that asks for it is run even in rounds that bring nothing."""
+        self.has_read_clock = True
+        return self._now_ms
+
+    @now_ms.setter
+    def now_ms(self, now_ms: int) -> None:
+        self._now_ms = now_ms
 
     def ttl(self, ttl_ms: int | None) -> Ttl | None:
         return Ttl(ttl_ms, lambda: self.now_ms) if ttl_ms else None

@@ -41,9 +41,9 @@ class Load:
         common = np.flatnonzero(counts >= max(len(sample) * hot_share(shards) / 4, 1))
         for value, count in zip(values[common].tolist(), counts[common].tolist(), strict=True):
             self.common[value] += count * len(able) // len(sample)
-        named = common[counts[common] >= len(sample) * hot_share(shards)]
-        examples = rows.select(keys).take(sample[firsts[named]]).to_pylist() if keys else [{}] * len(named)
-        self.names |= {value: _name(key) for value, key in zip(values[named].tolist(), examples, strict=True)}
+        if len(named := common[counts[common] >= len(sample) * hot_share(shards)]):
+            examples = rows.select(keys).take(sample[firsts[named]]).to_pylist() if keys else [{}] * len(named)
+            self.names |= {value: _name(key) for value, key in zip(values[named].tolist(), examples, strict=True)}
 
 
 def hot_share(shards: int) -> float:

@@ -23,23 +23,6 @@ LOCAL = f"""{FILL}
 import json, psutil
 from shardjoin.cluster.ray import local
 
-def fail(place, text):
-    if place == 1:
-        json.loads(text)
-    json.loads(text)
-
-class Failing:
-    fail = staticmethod(fail)
-
-class Relay:
-    def __init__(self):
-        self.worker = actors._actor("shard").remote(Failing)
-
-    def fail(self, *arguments):
-        import ray
-        with actors._plain_errors():
-            ray.get(self.worker.call.remote("fail", *arguments))
-
 class Born:
     def birth(self):
         import numpy, ray
@@ -48,20 +31,29 @@ class Born:
 def births():
     '''Of more actors than there are processes waiting.'''
     import ray
-    born = [actors._actor("shard").remote(Born) for _ in range(3)]
-    return born, ray.get([each.call.remote("birth") for each in born])
+    born = [ray.remote(num_cpus=0)(Born).remote() for _ in range(3)]
+    return born, ray.get([each.birth.remote() for each in born])
+
+def fail(place, text):
+    from shardjoin.cluster.ray.actors import _faults_sent
+    with _faults_sent():
+        if place == 1:
+            json.loads(text)
+        json.loads(text)
 
 local.store_bytes = lambda: {STORE_BYTES}
 with local.local_ray(2):
     from shardjoin.cluster.ray import actors
     from shardjoin.cluster.supervisor.failures import Failure
 
-    host, failures = actors.RayHost(), []
-    host._coordinator = actors._actor("coordinator").remote(Relay)
+    import ray
+
+    failures = []
     for arguments in (1, "x"), (1, " x"), (2, " x"):
         try:
-            host.call("fail", *arguments)
-        except json.JSONDecodeError as fault:
+            ray.get(ray.remote(fail).remote(*arguments))
+        except ray.exceptions.RayError as error:
+            assert isinstance(fault := actors._plain(error), json.JSONDecodeError)
             failures.append(Failure.of(fault))
     first, second, third = failures
     found = {{"spilled": fill(), "repeats": [second.repeats(first), third.repeats(second)]}}
@@ -104,7 +96,7 @@ def test_a_local_ray_spills_to_the_scratch_root_and_leaves_nothing(on_local_ray)
     assert list(root.glob("shardjoin-*")) == []
 
 
-def test_a_faults_place_comes_through_two_actors(on_local_ray):
+def test_a_faults_place_comes_from_another_process(on_local_ray):
     assert on_local_ray[1]["repeats"] == [True, False]
 
 

@@ -70,7 +70,7 @@ def test_written(case, later_shards):
     def crash_once_rows_are_held(step):
         nonlocal snapshots
         snapshots += step == "after move marker"
-        if later_shards and step == "after read" and snapshots > 1 and files_of_held_rows():
+        if later_shards and step in ("after read", "after move marker") and snapshots > 1 and files_of_held_rows():
             raise PowerCut
 
     with faulty_files(crash_once_rows_are_held):

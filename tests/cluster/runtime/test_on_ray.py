@@ -76,7 +76,7 @@ def test_no_row_is_lost_or_repeated_whatever_is_killed():
         wait_for(lambda: saved_rows() == sent)
 
     with Background("run", "job.sql", "--shards", 2, "--set", "shardjoin.routers=1") as job:
-        for role in ("router", "shard", "aggregator", "coordinator"):
+        for role in ("router", "shard", "aggregator", "publisher"):
             feed_and_wait()
             sent += add_traffic(next(steps))
             job.actors(role)[0].kill()

@@ -20,7 +20,7 @@ WIDE = "SUM(CAST(CHAR_LENGTH(i.text) AS BIGINT)) / 50000 AS n"
 def peak_mb(here, monkeypatch):
     """Of Arrow's memory. The pairs take 500 MB, and the limits are an eighth of the usual."""
     monkeypatch.setattr("shardjoin.shards.core.sizes.BATCH_BYTES", 4 << 20)
-    monkeypatch.setattr("shardjoin.cluster.workers.worker.ROUND_BYTES", 8 << 20)
+    monkeypatch.setattr("shardjoin.cluster.workers.member.ROUND_BYTES", 8 << 20)
     monkeypatch.setattr("shardjoin.shards.operators.keep.CANDIDATE_BYTES", 4 << 20)
     for name, rows, text in (("i", 100, "x" * 50_000), ("c", 100, ""), ("p", 1, "")):
         write_json_lines(f"{name}.json", [{"k": "k", "text": text, "ts": "2026-01-01 00:00:00"}] * rows)

@@ -19,7 +19,7 @@ from shardjoin.cluster.coordinator.results import Rows
 from shardjoin.cluster.launch.run import Run, RunOptions
 from shardjoin.cluster.protocol.status import Status
 from shardjoin.cluster.supervisor.supervisor import Note
-from shardjoin.cluster.workers import worker
+from shardjoin.cluster.workers import member
 from shardjoin.plan.stages.columns import RETRACT
 
 QUERIES = int(os.environ.get("SHARDJOIN_QUERIES", 25))
@@ -51,7 +51,7 @@ def follow(depth, seed, monkeypatch):
             if not isinstance(event, Status):
                 continue
             # A status follows each round that shows rows. A round that outgrows its bytes goes out in pieces.
-            for batches in [changes] if job.equal_rows_meet and worker.ROUND_BYTES > 1 << 20 else zip(changes):
+            for batches in [changes] if job.equal_rows_meet and member.ROUND_BYTES > 1 << 20 else zip(changes):
                 assert not fold(standing, batches), "a row is both withdrawn and added"
             withdrawn += sum(batch[RETRACT].true_count for batch in changes if RETRACT in batch.column_names)
             changes = []

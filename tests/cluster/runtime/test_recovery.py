@@ -144,7 +144,7 @@ def test_a_fault_is_known_again_though_its_message_differs(live):
     tries = itertools.count()
 
     def fault(step):
-        if step == "before process":
+        if step == "post parcel":
             raise KeyError(f"chunk {next(tries)}")
 
     live.start(JOB).send("i", "a", 0).wait().runtime.fault = fault

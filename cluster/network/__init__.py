@@ -1,0 +1,1 @@
+"""The connections over which a job's processes talk. No Ray."""
