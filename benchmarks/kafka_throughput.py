@@ -1,5 +1,6 @@
 """The CTR job from Kafka to Kafka, on shardjoin and on Flink's Kafka connector, in JSON and in Avro.
 
+With --wide it is wide.sql, on the lines of the wide logs as they are.
 Each engine reads the same bounded topics, and its rows are checked against DuckDB's. Needs KAFKA_BOOTSTRAP.
 """
 
@@ -13,9 +14,11 @@ import tempfile
 import time
 from collections import Counter
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 
 import duckdb
+import measure
 
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent / "tests"))
@@ -47,9 +50,17 @@ def fill(db, kafka, name, format):
     return topic
 
 
-def script(topics, out, format):
-    """ctr.sql with its files replaced. Bare Avro needs all of a record's columns declared."""
-    text = (HERE / "ctr.sql").read_text().replace("request_id STRING, click_time TIMESTAMP(3)", COLUMNS["clicks"])
+def fill_with_lines(kafka, path):
+    topic = kafka.topic(PARTITIONS)
+    with path.open("rb") as file:
+        while values := [line.rstrip() for line in islice(file, 200_000)]:
+            for partition in range(PARTITIONS):
+                topic.send(*values[partition::PARTITIONS], partition=partition)
+    return topic
+
+
+def script(text, topics, out, format):
+    """With its files replaced."""
     read = {"format": format, "scan.bounded.mode": "latest-offset", "properties.group.id": out.name}
     clauses = iter([*(topic.options(read) for topic in topics), out.options()])
     return re.sub(r"WITH \(.*?\)", lambda _: declared.with_clause(next(clauses)), text)
@@ -71,44 +82,75 @@ def rows_of(topic):
     )
 
 
+class Flat:
+    # Bare Avro needs all of a record's columns declared.
+    text = (HERE / "ctr.sql").read_text().replace("request_id STRING, click_time TIMESTAMP(3)", COLUMNS["clicks"])
+
+    def __init__(self, impressions):
+        self._db, logs = duckdb.connect(), measure.logs(impressions)
+        for name, columns in COLUMNS.items():
+            self._db.execute(f"CREATE TABLE {name} ({columns})")
+            self._db.execute(f"COPY {name} FROM '{logs}/{name}.jsonl'")
+        self._expected = Counter(self._db.sql(EXPECTED).fetchall())
+
+    def fill(self, kafka, name, format):
+        return fill(self._db, kafka, name, format)
+
+    def is_right(self, out):
+        return rows_of(out) == self._expected
+
+
+class Wide:
+    text = (HERE / "wide.sql").read_text()
+
+    def __init__(self, impressions):
+        self._logs = measure.logs(impressions, wide=True)
+        self._answer = measure.wide_answer(self._logs)
+
+    def fill(self, kafka, name, format):
+        return fill_with_lines(kafka, self._logs / f"{name}.jsonl")
+
+    def is_right(self, out):
+        """Exits if it is not."""
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "out").mkdir()
+            Path(folder, "out", "part-0").write_bytes(b"\n".join(out.values()))
+            self._answer.check(Path(folder))
+        return True
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--impressions", type=int, default=10_000_000)
     parser.add_argument("--formats", default="json,avro")
     parser.add_argument("--engines", default="shardjoin,flink")
+    parser.add_argument("--wide", action="store_true", help="run wide.sql, in JSON")
     args = parser.parse_args()
     kafka = Kafka(os.environ.get("KAFKA_BOOTSTRAP") or sys.exit("Set KAFKA_BOOTSTRAP. `make kafka` starts a broker."))
     os.environ["FLINK_JARS"] = maven.class_path(maven.FLINK_CONNECTORS, with_dependencies=False)
     flink = [f"parallelism.default={min(os.cpu_count(), PARTITIONS)}", "pipeline.object-reuse=true"]
     commands = {
-        "shardjoin": [Path(sys.executable).with_name("shardjoin"), "run", "ctr.sql", "--fresh"],
-        "flink": [HERE / "peer" / "flink-sql", "ctr.sql", *flink],
+        "shardjoin": [measure.SHARDJOIN, "run", "job.sql", "--fresh"],
+        "flink": [HERE / "peer" / "flink-sql", "job.sql", *flink],
     }
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(
-            [sys.executable, HERE / "make_events.py", folder, f"--impressions={args.impressions}"], check=True
-        )
-        db = duckdb.connect()
-        for name, columns in COLUMNS.items():
-            db.execute(f"CREATE TABLE {name} ({columns})")
-            db.execute(f"COPY {name} FROM '{folder}/{name}.jsonl'")
-        expected = Counter(db.sql(EXPECTED).fetchall())
-        events = sum(len(db.table(name)) for name in COLUMNS)
-        print(f"{events:,} events in {PARTITIONS} partitions a topic, on {os.cpu_count()} cores with the broker\n")
-        print("| Format | Engine | Seconds | Events a second | Rows as DuckDB's |\n|---|---|---|---|---|", flush=True)
-        right = True
-        for format in args.formats.split(","):
-            try:
-                topics = [fill(db, kafka, name, format) for name in COLUMNS]
-                for engine in args.engines.split(","):
-                    Path(folder, "ctr.sql").write_text(script(topics, out := kafka.topic(), format))
+    job, right = (Wide if args.wide else Flat)(args.impressions), True
+    print(f"{PARTITIONS} partitions a topic, on {os.cpu_count()} cores with the broker\n")
+    print(
+        "| Format | Events | Engine | Seconds | Events a second | Rows as DuckDB's |\n" + "|---" * 6 + "|", flush=True
+    )
+    for format in ["json"] if args.wide else args.formats.split(","):
+        try:
+            topics = [job.fill(kafka, name, format) for name in COLUMNS]
+            events = sum(sum(topic.ends()) for topic in topics)
+            for engine in args.engines.split(","):
+                with tempfile.TemporaryDirectory() as folder:
+                    Path(folder, "job.sql").write_text(script(job.text, topics, out := kafka.topic(), format))
                     seconds = timed(commands[engine], folder)
-                    same = rows_of(out) == expected
-                    right &= same
-                    cells = [format, engine, f"{seconds:.1f}", f"{events / seconds:,.0f}", "yes" if same else "NO"]
-                    print(f"| {' | '.join(cells)} |", flush=True)
-            finally:
-                kafka.delete_topics()
+                right &= (same := job.is_right(out))
+                cells = [format, f"{events:,}", engine, f"{seconds:.1f}", f"{events / seconds:,.0f}"]
+                print(f"| {' | '.join(cells)} | {'yes' if same else 'NO'} |", flush=True)
+        finally:
+            kafka.delete_topics()
     sys.exit(not right)
 
 
