@@ -30,6 +30,10 @@ def pieces_of(data: bytes | pa.Buffer) -> list[NDArray[np.uint8]]:
     return [codes[start : start + _CACHED_BYTES] for start in range(0, len(codes) + 1, _CACHED_BYTES)]
 
 
+def count_byte(data: bytes | pa.Buffer, byte: int) -> int:
+    return sum(int(np.count_nonzero(codes == byte)) for codes in pieces_of(data))
+
+
 def find_byte(data: bytes | pa.Buffer, byte: int) -> Ints:
     pieces = enumerate(pieces_of(data))
     return np.concatenate([(codes == byte).nonzero()[0] + number * _CACHED_BYTES for number, codes in pieces])

@@ -62,6 +62,11 @@ def as_mask(condition: pa.Array) -> Mask:
     return mask
 
 
+def all_match(texts: pa.Array, pattern: str) -> bool:
+    """Except for NULLs."""
+    return not pc.match_substring_regex(texts, pattern).false_count
+
+
 def only(condition: pa.Array, values: pa.Array) -> pa.Array:
     """The values, with NULL wherever the condition does not hold."""
     return pc.if_else(condition, values, pa.scalar(None, values.type))

@@ -4,13 +4,14 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .arrays import Ints, Mask, as_mask, for_each_distinct, groups, only, to_numpy
+from .arrays import Ints, Mask, all_match, as_mask, for_each_distinct, groups, only, to_numpy
 from .moments import DAY_SECONDS, Moments, month_start
 from .time_patterns import MODIFIED_JULIAN_1970, ZONE_LETTERS, Field, Part, fields_of, names_for, parts_of
 from .time_writing import weekdays
@@ -24,6 +25,7 @@ _FORMS = {
     "TIME": r"^(?P<H>[01]?\d|2[0-3])(?::(?P<m>\d\d?)(?::(?P<s>\d\d?)(?:\.(?P<S>\d{0,9}))?)?)?$",
     "TIMESTAMP": f"^{_DAY}(?: {_TIME})?$",
 }
+_USUAL_TIMESTAMP = r"^[1-9]\d{3}-\d\d-\d\d \d\d:\d\d:\d\d(?:\.\d{1,6})?$"  # Arrow reads it in the same way, and sooner
 _OFFSET = r"[+-]\d\d(?::?\d\d){0,2}"
 _NAMED_OFFSET = r"(?:GMT|UTC?)(?:[+-]\d\d?(?::\d\d){0,2})?"
 # The short names of zones that are in common use, in hours ahead of UTC. As in Java, CST is that of America.
@@ -71,6 +73,9 @@ class Readings:
 
 
 def read_standard(texts: pa.Array, type_name: str) -> Moments:
+    if type_name.startswith("TIMESTAMP") and all_match(texts, _USUAL_TIMESTAMP):
+        with suppress(pa.ArrowInvalid):
+            return Moments.of(texts.cast(pa.timestamp("us")))
     matches = pc.extract_regex(texts, _FORMS[type_name.removesuffix("_LTZ")])
     found = [(Field(name, 1), column) for name, column in zip(matches.type.names, matches.flatten(), strict=True)]
     return _Numbers(found, as_mask(matches.is_valid()), False).moments()

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from ..core.arrays import (
     Ints,
+    all_match,
     as_lists,
     as_mask,
     concat,
@@ -130,6 +131,8 @@ def _convert(values: pa.Array, source: SqlType, target: SqlType, zone: str) -> p
             return pc.not_equal(pc.sign(values), 0)
         words = pc.ascii_lower(values)
         return only(pc.is_in(words, pa.array(_TRUE + _FALSE)), pc.is_in(words, pa.array(_TRUE)))
+    if source.name == "STRING" and target.name == "DECIMAL" and all_match(values, _plain_decimal(target)):
+        return values.cast(target.arrow)
     if source.name == "BOOLEAN":
         values = values.cast(pa.int8())
     elif source.name == "STRING":
@@ -145,6 +148,12 @@ def _convert(values: pa.Array, source: SqlType, target: SqlType, zone: str) -> p
         # Java rounds the shortest text of a double, so 2.675 gives 2.68 although the double lies just below.
         values = read_decimals(values.cast(pa.float64()).cast(pa.string()), target.scale)
     return fit(values, target.arrow)
+
+
+def _plain_decimal(type: SqlType) -> str:
+    """The numerals that fit a type as they are."""
+    whole = rf"\d{{1,{type.precision - type.scale}}}" if type.precision > type.scale else "0"
+    return rf"^-?{whole}(?:\.\d{{1,{type.scale}}})?$" if type.scale else f"^-?{whole}$"
 
 
 def _read_numbers(texts: pa.Array, target: SqlType) -> pa.Array:

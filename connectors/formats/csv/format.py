@@ -16,7 +16,7 @@ from ....plan.core.errors import UserError
 from ....plan.core.types import SqlType
 from ....plan.stages.tables import Field, schema_of
 from ...options import TableOptions
-from ..arrays import bytes_of, matches, relist
+from ..arrays import bytes_of, matches, pieces_of, relist
 from ..base import MAX_RECORD_BYTES, FileEncoder, InputFile, Part, batch_of
 from ..conversion import Converter
 from ..faults import Fault, Faults, Spoils, add_fault
@@ -96,7 +96,8 @@ class CsvFormat(TextFormat):
         cells = widths = None
         if len(records) and not _has_quotes(records, layout.style):
             with suppress(pa.ArrowInvalid):
-                cells = _read(records.text, layout.style, len(names), places)
+                cells = _whole_lines(records.text, layout.style) if len(names) == 1 else None
+                cells = _read(records.text, layout.style, len(names), places) if cells is None else cells
         if len(records) and (cells is None or cells.num_rows != len(records)):
             records, widths = self._well_formed(records, layout.style, len(names), faults)
             cells = _read(records.text, layout.style, len(names), places) if len(records) else None
@@ -244,6 +245,16 @@ def _style_of(options: TableOptions) -> CsvStyle:
 def _has_quotes(records: Records, style: CsvStyle) -> bool:
     """Arrow makes the best of misplaced quotes, so records with quotes are checked first."""
     return bool(style.quote and (np.frombuffer(bytes_of(records.text), np.uint8) == ord(style.quote)).any())
+
+
+def _whole_lines(text: pa.Array, style: CsvStyle) -> pa.Table | None:
+    """The one cell of each line, if none has anything to be parsed. This is how scripts read raw text."""
+    cells = pc.ascii_rtrim(text.view(pa.string()), "\r\n")
+    marks = {style.delimiter, style.escape or style.delimiter}
+    for codes in pieces_of(bytes_of(cells)):
+        if codes.min(initial=255) < ord(" ") or any((codes == ord(mark)).any() for mark in marks if mark >= " "):
+            return None
+    return pa.table({"0": cells})
 
 
 def _read(text: pa.Array, style: CsvStyle, width: int, places: list[int]) -> pa.Table:

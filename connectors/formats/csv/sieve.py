@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from ....plan.core.arrays import Mask, as_mask
 from ....plan.core.types import NUMBERS
 from ...options import TableOptions
-from ..arrays import bytes_of, find_byte, matches, offsets_of
+from ..arrays import bytes_of, count_byte, find_byte, matches, offsets_of
 from ..base import InputFile
 from ..faults import Fault, Faults, Spoils
 from ..names import find_name, folded, spelled_pattern
@@ -52,6 +52,9 @@ class Sieve:
         """The records that hold data. Every message does, and every line with a time of day."""
         if file is None or not len(records):
             return records
+        has_one_column = len(layout.names or self._names) == 1
+        if has_one_column and not count_byte(bytes_of(records.text), ord(layout.style.delimiter)):
+            return records.where(~as_mask(pc.equal(records.text, layout.header))) if layout.header else records
         suspect = ~_has_time_of_day(records.text)
         if not suspect.any():
             return records
@@ -156,5 +159,5 @@ def _has_time_of_day(text: pa.Array) -> Mask:
     codes, colons = np.frombuffer(data, np.uint8), find_byte(data, ord(":"))
     zero = np.uint8(ord("0"))
     colons = colons[(codes[colons - 1] - zero < 10) & (codes.take(colons + 1, mode="clip") - zero < 10)]
-    found: Mask = np.diff(np.searchsorted(colons, offsets - offsets[0])) > 0
+    found: Mask = np.diff(np.searchsorted(colons, offsets)) > 0
     return found

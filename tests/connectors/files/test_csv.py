@@ -171,3 +171,12 @@ def test_a_value_that_would_be_read_back_as_two_is_refused(tmp_path):
         write(bare, [{"a": "x,y"}])
     with pytest.raises(UserError, match="separates the elements"):
         write(table(tmp_path, "csv", {"a": array("STRING")}), [{"a": ["x;y"]}])
+
+
+@pytest.mark.parametrize("odd", ["", "a\tb\n", "a\\\\b\n"])
+def test_whole_lines_are_read_as_one_column(file, odd):
+    lines = ['{"a": "b,c"} ', " 上海 12:30", "Total"]
+    content = "line\n" + "\r\n".join(lines) + "\n\nline\n" + odd
+    options = {"field_delimiter": "|", "disable_quote_character": "true", "escape_character": "\\", "header": "names"}
+    expected = lines + [odd[:-1].replace("\\\\", "\\")] * bool(odd)
+    assert [found["line"] for found in read(file(content, {"line": "STRING"}, **options))] == expected
