@@ -17,7 +17,7 @@ from ...plan.core.errors import UserError
 from ...plan.stages.tables import Field
 from ..base import Decoded, Record, Rejected
 from ..options import TableOptions
-from .arrays import find_byte, matches, offsets_of
+from .arrays import find_byte, matches
 from .base import MAX_RECORD_BYTES, FileEncoder, FileFormat, InputFile, MessageFormat, Parsed, Part, joined
 from .faults import Fault, Faults, Spoils, rowless
 from .text_out import UnwritableError, lines
@@ -159,11 +159,11 @@ class TextFormat(FileFormat, MessageFormat):
 
     def decode(self, values: Sequence[bytes], fields: tuple[Field, ...], position: Callable[[int], str]) -> Parsed:
         faults: Faults = {}
-        text = pa.array(values if self.charset == "utf-8" else self._transcoded(values, faults), pa.binary())
-        if len(text) and (too_big := np.diff(offsets_of(text)) > MAX_RECORD_BYTES).any():
-            faults.update(dict.fromkeys(np.flatnonzero(too_big).tolist(), Fault(TOO_LONG.cause)))
-            text = pc.if_else(too_big, b"", text)
-        text = pc.binary_join_element_wise(text, b"", b"\n")
+        texts = [*(values if self.charset == "utf-8" else self._transcoded(values, faults)), b""]
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts) - 1)
+        for number in np.flatnonzero(lengths > MAX_RECORD_BYTES).tolist():
+            faults[number], texts[number], lengths[number] = Fault(TOO_LONG.cause), b"", 0
+        text = cut_at(b"\n".join(texts), np.append(0, (lengths + 1).cumsum()))
         rows, rejected = self._decode(text, fields, None, lambda at: Record(position(at), values[at]), faults)
         return Parsed(rows.batch, rows.origins, rejected)
 

@@ -52,6 +52,8 @@ class TimeForms:
 
 
 def parse_timestamps(text: pa.Array, target: pa.DataType, forms: TimeForms) -> pa.Array:
+    if forms.epoch_unit and not pc.ascii_is_decimal(text).false_count:
+        return retime(_from_epoch(text, forms.epoch_unit, target.unit), target, forms.zone)
     for unit in (target.unit, "ns"):
         for zone in (target.tz, None if target.tz else "UTC"):
             try:

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...plan.core.arrays import Ints
+from ...plan.core.arrays import Ints, codes_of
 
 BATCH_ROWS = 1 << 16
 BATCH_BYTES = 32 << 20
@@ -18,9 +18,7 @@ def row_bytes(rows: pa.RecordBatch) -> Ints:
 
 def widest_row_bytes(rows: pa.RecordBatch) -> int:
     """No row is wider than this."""
-    fixed = (column.type.bit_width // 8 + 1 for column in rows.columns if _is_fixed(column.type))
-    varying = (int(_value_bytes(column).max(initial=0)) for column in rows.columns if not _is_fixed(column.type))
-    return sum(fixed) + sum(varying)
+    return sum(map(_widest_bytes, rows.columns))
 
 
 def cut(counts: Ints, limit: int) -> Iterator[slice]:
@@ -50,6 +48,18 @@ def repeats_of(counts: Ints, sizes: Ints) -> Iterator[tuple[Ints, Ints]]:
 
 def _is_fixed(kind: pa.DataType) -> bool:
     return bool(pa.types.is_primitive(kind) or pa.types.is_decimal(kind)) and not pa.types.is_null(kind)
+
+
+def _widest_bytes(values: pa.Array) -> int:
+    kind = values.type
+    if _is_fixed(kind):
+        return int(kind.bit_width // 8 + 1)
+    if pa.types.is_struct(kind):
+        return sum(_widest_bytes(values.field(at)) for at in range(kind.num_fields))
+    if pa.types.is_string(kind) or pa.types.is_binary(kind):
+        offsets = codes_of(values)[1]
+        return int((offsets[1:] - offsets[:-1]).max(initial=0)) + 4
+    return int(_value_bytes(values).max(initial=0))
 
 
 def _value_bytes(values: pa.Array) -> Ints:

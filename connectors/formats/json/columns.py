@@ -17,6 +17,7 @@ from ....plan.core.types import SqlType
 from ....plan.expressions.json_values import JsonItems, JsonValues, MemberParser
 from ..arrays import matches
 from ..names import folded
+from ..text_format import Records
 from .names import Members, Spellings
 from .objects import ObjectParser, Objects, keys_of_map
 from .records import RecordReader, text_type
@@ -38,10 +39,10 @@ class ColumnReader:
     spellings: Spellings
     parsers: dict[tuple[str, Members], ObjectParser]
 
-    def read(self, records: pa.Array) -> tuple[list[pa.Array], Mask]:
+    def read(self, records: Records) -> tuple[list[pa.Array], Mask]:
         """Columns with text for every scalar, and the doubtful records. They are UTF-8, and not nested too deeply."""
         wanted = self.rules.members
-        objects = self._parse(records, wanted, "")
+        objects = self._parse(records.text, wanted, "")
         doubtful, holds_object = objects.refused.copy(), np.zeros(len(records), bool)
         columns = []
         fields = self._fields(objects.members, wanted, self.rules.declared, "", doubtful)
@@ -51,7 +52,10 @@ class ColumnReader:
             doubtful |= column.doubtful
             if not kind.members:
                 holds_object |= values.begin_with("{")
-        return columns, doubtful | _may_be_tables(records, objects, holds_object)
+        doubtful |= _may_be_tables(records.text, objects, holds_object)
+        if objects.keys is not None:
+            self.rules.envelopes.note_keys(records.numbers[~doubtful], objects.keys)
+        return columns, doubtful
 
     def _parse(self, lines: pa.Array, wanted: Members, above: str) -> Objects:
         key = above, tuple(wanted)

@@ -105,7 +105,7 @@ class JsonFormat(TextFormat):
             cuts.add(min(_FIRST_RECORDS, len(records)))
         for start, end in pairwise(sorted(cuts)):
             chunk = Records(records.text[start:end], records.numbers[start:end])
-            columns, doubtful = ColumnReader(reader, spellings, self._parsers).read(chunk.text)
+            columns, doubtful = ColumnReader(reader, spellings, self._parsers).read(chunk)
             if not doubtful.all():
                 yield ParsedRows(batch_of(columns, reader.fields, len(chunk)), chunk.numbers).where(~doubtful)
             if doubtful.any():

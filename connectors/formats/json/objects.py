@@ -55,10 +55,12 @@ class _Place:
         return len(self.keys) <= len(self._fields) + _MAX_KEYS and all(map(suits_parser, self.keys))
 
     def lacking(self, members: dict[str, JsonValues], among: Mask) -> Mask:
-        """An object in place of a column's scalar counts too, since its record may be a whole table."""
+        """A record counts too if it may be a table or an envelope: by an object for a scalar, or by many NULLs."""
         found = np.zeros(len(among), bool)
         for name, kind in self._fields.items():
             found |= members[name].begin_with("\n" if kind.members or self._is_row else "\n{")
+        if not self._is_row and self._fields:
+            found |= np.sum([members[name].are_null() for name in self._fields], axis=0) * 2 >= len(self._fields)
         return found & among
 
     def note_lacks(self, members: dict[str, JsonValues], among: Mask) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ....plan.core.arrays import Mask, as_mask
+from ....plan.core.arrays import Ints, Mask, as_mask
 from ....plan.core.types import SqlType
 from ....plan.stages.tables import Field
 from ..arrays import bytes_of, matches, pieces_of
@@ -50,9 +50,16 @@ class Envelopes:
 
     def __init__(self, declared: tuple[Field, ...]) -> None:
         self._declared = {folded(column.name): column.type for column in declared}
+        self._wrapping_keys = {key for key in (*_ENVELOPES, *_LISTS) if folded(key) not in self._declared}
+        self._unwrapped: list[Ints] = []
         starts = [key for key in ("columns", "schema", *_LISTS) if key not in self._declared]
         indexed = r'"(?:\d+"\s*:\s*\{|[^"]*"\s*:\s*\{\s*"\d+"\s*:)'
         self._whole_table = rf'^\s*\{{\s*(?:"(?:{"|".join(starts)})"\s*:\s*[\[{{]|{indexed})'
+
+    def note_keys(self, numbers: Ints, keys: Collection[str]) -> None:
+        """These records are objects with no other keys, and none is a table with one of the columns."""
+        if self._wrapping_keys.isdisjoint(keys):
+            self._unwrapped.append(numbers)
 
     def _suspects(self, records: Records, found: ParsedRows) -> Mask:
         """The rows in which half of the columns came out NULL, although their record has the name of one."""
@@ -60,13 +67,20 @@ class Envelopes:
         nulls = {name: as_mask(values.is_null()) for name, values in _with_nulls(batch)}
         if len(nulls) * 2 < batch.num_columns or not len(suspect):
             return suspect
+        is_sparse = np.sum([*nulls.values(), suspect], axis=0) * 2 >= batch.num_columns
+        if self._unwrapped and batch.num_columns:  # under any other key, only all columns together are an envelope
+            scalars = [as_mask(values.is_valid()) for values in batch.columns if not values.type.num_fields]
+            is_sparse &= ~(
+                np.isin(found.origins, np.concatenate(self._unwrapped)) & np.any([*scalars, suspect], axis=0)
+            )
+        if not is_sparse.any():
+            return suspect
         is_same = np.array_equal(records.numbers, found.origins)
         text = records.text if is_same else records.text.take(np.searchsorted(records.numbers, found.origins))
         if _are_flat(text):
             return suspect
         if not batch.num_columns:
             return matches(text, self._whole_table)
-        is_sparse = np.sum(list(nulls.values()), axis=0) * 2 >= batch.num_columns
         for name, is_null in nulls.items():
             if (rows := is_null & is_sparse).any():
                 spelled = spelled_pattern(name)
