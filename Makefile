@@ -1,17 +1,22 @@
 PYTHON ?= python3
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 SOURCES := $(shell find api cli cluster connectors plan shards -type d -not -name __pycache__)
+QUICK_TESTS := tests/api tests/test_install.py tests/cli/test_command.py tests/cli/test_prompt.py tests/cluster/ray \
+	tests/cluster/runtime/test_user_functions.py tests/cluster/stored tests/plan/expressions/test_against_flink.py \
+	tests/connectors/files/test_samples.py tests/shards/test_keyed_state.py
 
-.PHONY: install demo test lint bench kafka kafka-stop
+.PHONY: install demo test quick-test lint bench kafka kafka-stop
 
-install: .venv/installed
+install: $(VENV)/installed
 
 $(BIN)/uv:
-	$(PYTHON) -m venv .venv
+	$(PYTHON) setup.py --check-host
+	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check uv
 
 # The editable install is a tree of links, so it is made again when a source file comes or goes.
-.venv/installed: pyproject.toml $(SOURCES) | $(BIN)/uv
+$(VENV)/installed: pyproject.toml $(SOURCES) | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev]'
 	$(BIN)/python -m compileall -q build
 	touch $@
@@ -23,6 +28,10 @@ demo: install
 # Left to itself, xdist would run the files with the fewest tests last, and those take longest.
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+
+# What is most likely to differ between Pythons: the API, users' functions, the command, stored snapshots, and Ray.
+quick-test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(QUICK_TESTS)
 
 lint: install
 	$(BIN)/ruff check .
