@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from ...connectors.base import Json
+from ...plan.core.moments import DAY_MS
 from ...plan.stages.columns import WINDOW_END
 from ...plan.stages.edges import Between, Feed, Input, Step, Window
 from ...plan.stages.plan import Plan
 from ...plan.stages.windows import wall_clock_watermark
 from ...shards.core.watermarks import END, START
 from ..snapshots.state_folder import Manifest
-
-_DAY_MS = 86_400_000  # no wall clock is further from UTC
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,8 @@ def with_cuts(plan: Plan, cuts: Mapping[int, Cut]) -> Plan:
             source = after(Between(stage.due.time, cut.end_ms - 1, END), source)
         if cut.bridge and stage.windows:
             window, [rows] = replace(cut.bridge, time=stage.windows[0].time), stage.inputs
-            early = Between(window.time, START, cut.end_ms + _DAY_MS * (window.zone is not None))
+            # No wall clock is further from UTC than a day.
+            early = Between(window.time, START, cut.end_ms + DAY_MS * (window.zone is not None))
             rows = replace(rows, feeds=tuple(Feed(feed.stage, (*feed.steps, early)) for feed in rows.feeds))
             steps = Between(WINDOW_END, cut.closed_ms, cut.end_ms), *outputs[index].input.feeds[0].steps
             source = replace(source, feeds=(*source.feeds, Feed(len(stages), steps)))

@@ -15,6 +15,7 @@ from .types import SqlType
 from .zones import zone_offset_ms
 
 DAY_SECONDS = 86_400
+DAY_MS = DAY_SECONDS * 1000
 _NANOS = 10**9
 UNIT_MS = {"WEEK": 604_800_000, "DAY": 86_400_000, "HOUR": 3_600_000, "MINUTE": 60_000, "SECOND": 1000}
 UNIT_MONTHS = {"YEAR": 12, "QUARTER": 3, "MONTH": 1}

@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-import pyarrow as pa
 from sqlglot import exp
 
 from ..core.arrays import literal_values
@@ -13,7 +12,7 @@ from ..core.errors import Place, UserError
 from ..core.types import INT, MAX_DEPTH, NESTED, STRING, SYMBOL, SqlType
 from .casts import cast as build_cast
 from .functions import KERNELS, RULES, Site
-from .kernels import evaluate
+from .kernels import ONE_ROW, evaluate
 from .literals import read_interval, read_literal, read_type
 from .tree import Call, Expression, Literal
 from .typing_rules import aggregate_type, assignable, common_type
@@ -59,7 +58,16 @@ _OPERATORS: dict[type[exp.Expr], str] = {
 }
 _AGGREGATES = ("COUNT", "SUM", "MIN", "MAX", "AVG")
 # What other databases call our functions, where the spelling gives no hint.
-_ELSEWHERE = {"LENGTH": "CHAR_LENGTH", "LEN": "CHAR_LENGTH", "NVL": "COALESCE", "DATE_TRUNC": "FLOOR(time TO unit)"}
+_ELSEWHERE = {
+    **dict.fromkeys(("LENGTH", "LEN"), "CHAR_LENGTH"),
+    **dict.fromkeys(("STRING_AGG", "GROUP_CONCAT"), "LISTAGG"),
+    **dict.fromkeys(("COLLECT_LIST", "COLLECT_SET"), "ARRAY_AGG"),
+    **dict.fromkeys(("MEDIAN", "PERCENTILE_CONT", "PERCENTILE_APPROX", "APPROX_PERCENTILE"), "PERCENTILE"),
+    "ANY_VALUE": "FIRST_VALUE",
+    "DATE_TRUNC": "FLOOR(time TO unit)",
+    "NVL": "COALESCE",
+    "STDEV": "STDDEV",
+}
 # Flink's functions, by how their names begin, that need what is not here, and what to do instead.
 _NEEDS = {
     ("PARSE_JSON", "TRY_PARSE_JSON"): ("the type VARIANT", "Keep the JSON in a STRING, and read it with JSON_VALUE."),
@@ -67,14 +75,6 @@ _NEEDS = {
     ("OBJECT_OF", "OBJECT_UPDATE"): ("structured types", "Use a ROW."),
     ("ML_", "VECTOR_SEARCH"): ("a model", "Call the model from a Python function."),
 }
-_ELSEWHERE |= {
-    **dict.fromkeys(("STRING_AGG", "GROUP_CONCAT"), "LISTAGG"),
-    **dict.fromkeys(("COLLECT_LIST", "COLLECT_SET"), "ARRAY_AGG"),
-    **dict.fromkeys(("MEDIAN", "PERCENTILE_CONT", "PERCENTILE_APPROX", "APPROX_PERCENTILE"), "PERCENTILE"),
-    "ANY_VALUE": "FIRST_VALUE",
-    "STDEV": "STDDEV",
-}
-_ONE_ROW = pa.record_batch({"row": pa.nulls(1)})
 
 
 class Scope(Protocol):
@@ -161,13 +161,8 @@ def _bind(node: exp.Expr, scope: Scope, depth: int) -> Expression:
 
 
 def _unsupported(node: exp.Expr, place: Place) -> UserError:
-    match node:
-        case exp.Subquery() | exp.Exists() | exp.In():
-            return UserError(place, "a subquery inside an expression is not supported.", "Write it as a join.")
-        case exp.Window():
-            return UserError(place, "OVER is supported only as ROW_NUMBER() OVER (...), filtered to = 1.")
-        case exp.Filter() | exp.Distinct():
-            return UserError(place, f"{node.key.upper()} belongs to an aggregate, such as COUNT or SUM.")
+    if isinstance(node, exp.Filter | exp.Distinct):
+        return UserError(place, f"{node.key.upper()} belongs to an aggregate, such as COUNT or SUM.")
     return UserError(place, f"{node.sql()[:80]} is not supported here.")
 
 
@@ -259,14 +254,14 @@ def _fold(expression: Expression, given: Sequence[Expression]) -> Expression:
         term = replace(term, arguments=tuple(map(fold, term.arguments)))
         if term.function in KERNELS and KERNELS[term.function].settings:
             blanks = tuple(a if isinstance(a, Literal) else Literal(None, a.type) for a in term.arguments)
-            evaluate(replace(term, arguments=blanks), _ONE_ROW[:0])
+            evaluate(replace(term, arguments=blanks), ONE_ROW[:0])
         # As a literal, one JSON_OBJECT inside another would be taken for a string, and quoted.
         if term.function in ("JSON", "JSON_OBJECT", "JSON_ARRAY"):
             return term
         if not all(isinstance(a, Literal) for a in term.arguments):
             return term
         try:
-            values = evaluate(term, _ONE_ROW)
+            values = evaluate(term, ONE_ROW)
         except UserError:
             return term  # A guard may keep every row away from it.
         if term.type.name in NESTED and not values.null_count:

@@ -22,6 +22,8 @@ from .tree import Call, Column, Expression, Literal, columns_of
 from .user_functions import UserFunction
 from .volatile import Draws, Use
 
+ONE_ROW = pa.record_batch({"row": pa.nulls(1)})  # to evaluate a constant on
+
 
 def evaluate(expression: Expression, rows: pa.RecordBatch) -> pa.Array:
     match expression:

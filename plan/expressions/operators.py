@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from ..core import decimals
 from ..core.arrays import as_integers, from_integers, from_numpy, literal_values, only, to_numpy
-from ..core.moments import DAY_SECONDS, Moments, ticks_per_second
+from ..core.moments import DAY_MS, Moments, ticks_per_second
 from ..core.ranks import ranks_together
 from ..core.types import (
     BOOLEAN,
@@ -38,7 +38,6 @@ _COMPARISONS = {
     ">=": pc.greater_equal,
 }
 _ARITHMETIC = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide", "%": "remainder"}
-_DAY_MS = DAY_SECONDS * 1000
 
 
 def _flattened(function: str, arguments: Sequence[Expression]) -> list[Expression]:
@@ -253,8 +252,8 @@ def _move(times: pa.Array, amounts: pa.Array, type: SqlType, months: bool) -> pa
             raise OverflowError
         return only(amounts.is_valid(), moved)
     if type.name == "DATE":
-        amounts = pc.divide(amounts, _DAY_MS)
+        amounts = pc.divide(amounts, DAY_MS)
     elif (ticks_per_ms := ticks_per_second(type.arrow) // 1000) > 1:
         amounts = pc.multiply_checked(amounts, ticks_per_ms)
     counts = pc.add_checked(as_integers(times), amounts)
-    return from_integers(pc.modulo(counts, _DAY_MS) if type.name == "TIME" else counts, type.arrow)
+    return from_integers(pc.modulo(counts, DAY_MS) if type.name == "TIME" else counts, type.arrow)

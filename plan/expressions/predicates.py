@@ -1,6 +1,6 @@
 """What the planner must know of bound expressions in order to move them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from ..core.types import BOOLEAN, INTEGERS, SqlType
@@ -31,9 +31,19 @@ def walk(expression: Expression) -> Iterator[Expression]:
 
 
 def substitute(expression: Expression, values: Mapping[str, Expression]) -> Expression:
+    """`values` must have every column."""
+    return _with_columns(expression, lambda column: values[column.name])
+
+
+def filled(expression: Expression, values: Mapping[str, Expression]) -> Expression:
+    """Puts `values` in the place of their columns, and leaves the others."""
+    return _with_columns(expression, lambda column: values.get(column.name, column))
+
+
+def _with_columns(expression: Expression, value_of: Callable[[Column], Expression]) -> Expression:
     if isinstance(expression, Call):
-        return replace(expression, arguments=tuple(substitute(argument, values) for argument in expression.arguments))
-    return values[expression.name] if isinstance(expression, Column) else expression
+        return replace(expression, arguments=tuple(_with_columns(each, value_of) for each in expression.arguments))
+    return value_of(expression) if isinstance(expression, Column) else expression
 
 
 def is_millisecond_time(kind: SqlType) -> bool:

@@ -9,9 +9,8 @@ import pyarrow as pa
 from sqlglot import exp
 
 from ..core.errors import UserError
-from ..core.types import BIGINT, BOOLEAN, DOUBLE, INT, NUMBERS, STRING, SYMBOL, SqlType, multiset_of
+from ..core.types import BIGINT, BOOLEAN, BYTES, DOUBLE, INT, NUMBERS, STRING, SYMBOL, SqlType, multiset_of
 from ..expressions.aggregates.packing import PACK
-from ..expressions.aggregates.sequence import BYTES
 from ..expressions.aggregates.variances import EXACT_DIGITS
 from ..expressions.binder import Scope, aggregate_type, bind, call, cast
 from ..expressions.functions import Site, symbol_of

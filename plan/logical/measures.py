@@ -6,8 +6,8 @@ from dataclasses import replace
 from sqlglot import exp
 
 from ..core.errors import UserError
-from ..core.types import BIGINT
-from ..expressions.aggregates.sequence import BYTES, combined, merged
+from ..core.types import BIGINT, BYTES
+from ..expressions.aggregates.sequence import combined, merged
 from ..expressions.tree import Column, Expression, Literal, columns_of
 from ..stages.base import Measure
 from ..stages.columns import FIRST_SEQUENCE

@@ -1,9 +1,9 @@
 """How a subquery's expressions name the columns of a query around it, until they are moved into a join."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 
-from ..expressions.predicates import walk
+from ..expressions.predicates import filled, walk
 from ..expressions.tree import Call, Column, Expression, Literal
 from .relations import Read, Relation
 
@@ -28,13 +28,6 @@ def own_columns(*values: Expression) -> dict[str, Column]:
     """Those that belong to no query around."""
     parts = (part for value in values for part in walk(value))
     return {part.name: part for part in parts if isinstance(part, Column) and not is_outer(part)}
-
-
-def filled(value: Expression, values: Mapping[str, Expression]) -> Expression:
-    """Puts `values` in the place of their columns, and leaves the others."""
-    if isinstance(value, Call):
-        return replace(value, arguments=tuple(filled(argument, values) for argument in value.arguments))
-    return values.get(value.name, value) if isinstance(value, Column) else value
 
 
 class OuterColumns:

@@ -8,7 +8,7 @@ from sqlglot import exp
 from ..core.errors import UserError
 from ..core.types import INT
 from ..expressions.binder import bind, call, cast, common_type
-from ..expressions.kernels import evaluate
+from ..expressions.kernels import ONE_ROW, evaluate
 from ..expressions.tree import Call, Column, Expression, Literal
 from ..sql.syntax import Values
 from ..stages.tables import ArrowTable, Field
@@ -17,7 +17,6 @@ from .relations import Current, Projected, Read, Relation, Result, select
 from .scopes import Context, RowScope, function_of
 
 _NUMBER = Column("row", INT)
-_ONE_ROW = pa.record_batch({"row": pa.nulls(1)})
 
 
 def bind_values(values: Values, context: Context) -> Result:
@@ -36,7 +35,7 @@ def bind_values(values: Values, context: Context) -> Result:
             continue
         cells, column = [cast(cell, kind, zone, place) for cell in given], Column(name, kind)
         constants = (cell if _is_constant(cell) else Literal(None, kind) for cell in cells)
-        stored[column] = pa.concat_arrays([evaluate(cell, _ONE_ROW).cast(kind.arrow) for cell in constants])
+        stored[column] = pa.concat_arrays([evaluate(cell, ONE_ROW).cast(kind.arrow) for cell in constants])
         branches = [
             part
             for number, cell in enumerate(cells)

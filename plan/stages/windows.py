@@ -8,13 +8,11 @@ import numpy as np
 import pyarrow as pa
 
 from ..core.arrays import Ints
-from ..core.moments import Moments, offsets
+from ..core.moments import DAY_MS, Moments, offsets
 from ..core.types import TIMESTAMP_LTZ
 from ..core.zones import zone_offset_ms
 from .columns import WINDOW_END, WINDOW_START, WINDOW_TIME
 from .edges import Window
-
-_DAY_MS = 86_400_000
 
 _Times = TypeVar("_Times", int, Ints)
 
@@ -41,10 +39,10 @@ def wall_clock_watermark(window: Window, watermark_ms: int) -> int:
     """The earliest that the wall clock can read from this instant on. It matters when clocks go back."""
     if window.zone is None:
         return watermark_ms
-    now, tomorrow = (zone_offset_ms(window.zone, watermark_ms + ahead) for ahead in (0, _DAY_MS))
+    now, tomorrow = (zone_offset_ms(window.zone, watermark_ms + ahead) for ahead in (0, DAY_MS))
     if tomorrow >= now:
         return watermark_ms + now
-    before, change = watermark_ms, watermark_ms + _DAY_MS
+    before, change = watermark_ms, watermark_ms + DAY_MS
     while change - before > 1:
         middle = (before + change) // 2
         before, change = (middle, change) if zone_offset_ms(window.zone, middle) == now else (before, middle)

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from ...plan.core.arrays import Ints, Mask
-from ...plan.stages.edges import Firing, Order
+from ...plan.stages.edges import Order
 from ...plan.stages.keep import FinalKeep, Keep, UpdatingKeep
 from ...plan.stages.windows import milliseconds
 from ..core.batches import Batches, concatenate, with_columns
@@ -18,7 +18,7 @@ from ..core.ordering import ranked, sort_keys
 from ..core.watermarks import END, START, Watermarks
 from ..state.keyed import Entries, KeyedState, Ttl
 from .base import Combiner, Operator, OperatorContext, SavedStage
-from .throttle import Throttle
+from .throttle import UpdatingOperator
 
 COUNT = "$count"  # how many equal rows an entry stands for
 
@@ -138,30 +138,17 @@ class Contenders:
         return rows.take(winners(self._stage, rows)) if all(map(len, rivals)) else rows
 
 
-class UpdatingKeepOperator(Operator):
+class UpdatingKeepOperator(UpdatingOperator):
     def __init__(self, stage: UpdatingKeep, context: OperatorContext) -> None:
         ttl = context.ttl(stage.ttl_ms)
         best = KeyedState(context.disk, stage.schema, stage.keys, ttl=ttl)
-        self._contenders = Contenders(stage, best, context, ttl)
-        self._throttle = Throttle(context, Firing(stage.delay_ms), stage.schema, stage.keys)
-        self._rows = (
-            {"rows": self._contenders.standing, "final": best} if stage.input.changes.updates else {"rows": best}
-        )
-        states = self._rows | self._throttle.states
-        super().__init__(1, states, dict.fromkeys(states, 0))
+        contenders = Contenders(stage, best, context, ttl)
+        rows = {"rows": contenders.standing, "final": best} if stage.input.changes.updates else {"rows": best}
+        super().__init__(stage, context, rows, contenders.apply)
 
     @classmethod
     def combiner(cls, stage: Keep) -> Combiner:
         return _Candidates(stage)
-
-    def _take(self, inputs: Sequence[Batches], coming: Sequence[Watermarks]) -> Iterator[pa.RecordBatch]:
-        for state in self._rows.values():
-            state.expire()
-        changed, end_ms = [], coming[0].of(None)
-        if inputs[0]:
-            self.outcomes.note(rows := concatenate(inputs[0]))
-            changed.append(self._contenders.apply(rows))
-        return self._throttle.pass_on(changed, end_ms, end_ms)
 
 
 class _Candidates:

@@ -1,18 +1,20 @@
 """Holds back the changes of rows that are not final, until they may be shown."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from ...plan.stages.edges import Firing
+from ...plan.stages.keep import UpdatingKeep
+from ...plan.stages.ordered.top import UpdatingTop
 from ..core.batches import Batches, concatenate, with_columns
 from ..core.changes import marked, net_counts, repeated, row_hashes, withdrawals
 from ..core.hashing import group_rows
-from ..core.watermarks import END, START
+from ..core.watermarks import END, START, Watermarks
 from ..state.block import TimesOf
 from ..state.keyed import KeyedState
-from .base import OperatorContext
+from .base import Operator, OperatorContext
 
 _COUNT = "$count"  # how many of a row the waiting changes add, or withdraw if it is negative
 
@@ -129,3 +131,28 @@ class Throttle:
         if changes and self._due and (is_late := self._due(rows := concatenate(changes)) < self._closed_ms).any():
             changes, late = list(filter(len, [rows.filter(~is_late)])), [rows.filter(is_late)]
         return (self._late, late), (self._open, changes)
+
+
+class UpdatingOperator(Operator):
+    """Applies each round's rows to the states in `rows`, and passes the changes on as the stage's delay allows."""
+
+    def __init__(
+        self,
+        stage: UpdatingKeep | UpdatingTop,
+        context: OperatorContext,
+        rows: Mapping[str, KeyedState],
+        apply: Callable[[pa.RecordBatch], pa.RecordBatch],
+    ) -> None:
+        self._rows, self._apply = rows, apply
+        self._throttle = Throttle(context, Firing(stage.delay_ms), stage.schema, stage.keys)
+        states = {**rows, **self._throttle.states}
+        super().__init__(1, states, dict.fromkeys(states, 0))
+
+    def _take(self, inputs: Sequence[Batches], coming: Sequence[Watermarks]) -> Iterator[pa.RecordBatch]:
+        for state in self._rows.values():
+            state.expire()
+        changed, end_ms = [], coming[0].of(None)
+        if inputs[0]:
+            self.outcomes.note(rows := concatenate(inputs[0]))
+            changed.append(self._apply(rows))
+        return self._throttle.pass_on(changed, end_ms, end_ms)

@@ -8,8 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ...core.arrays import Ints, Mask, as_mask, concat, lengths_of, only, to_numpy
+from ...core.arrays import Ints, Mask, as_mask, concat, only, to_numpy
 from ...core.errors import Place, UserError
+from ...core.ranks import owners_of
 from ...core.types import SqlType
 from .packing import pack
 from .variances import VARIANCES, term_functions, terms, variance
@@ -77,7 +78,7 @@ class Values:
 
 def aggregate_lists(call: Described, lists: pa.Array, place: Place | None) -> pa.Array:
     """One result for each list, which has the values of the call's argument in order. It may have NULLs, or be NULL."""
-    owners = np.repeat(np.arange(len(lists)), to_numpy(lengths_of(lists)))
+    owners = owners_of(lists)
     values = Values(len(lists), owners, lists.flatten(), np.ones(len(owners), np.int64))
     return aggregate_values(call, values.take(as_mask(values.items.is_valid())), place)
 

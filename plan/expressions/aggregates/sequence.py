@@ -9,12 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ...core.arrays import Ints, to_numpy
-from ...core.types import SqlType
+from ...core.types import BYTES
 from ..functions import kernel
 from ..tree import Call, Expression, Literal
 from .packing import PACK, as_binary, joined
 
-BYTES = SqlType("BYTES")
 _NUMBER = 8
 _HEAD = 3 * _NUMBER
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ...core.errors import UserError
-from ...expressions.predicates import conjunction
+from ...expressions.predicates import conjunction, filled
 from ...expressions.tree import Call, Column, Expression, Literal
 from ...stages.spelling import unnumbered
-from ..outer import OuterColumns, filled, own_columns
+from ..outer import OuterColumns, own_columns
 from ..relations import Joined, Relation, exactly, unused_name, where
 from .pulling import Pulled, Puller
 from .relations import TRUE, Joiner, is_found

@@ -11,16 +11,15 @@ from functools import cached_property
 from itertools import count
 
 from ...core.errors import UserError
-from ...core.types import BOOLEAN
-from ...expressions.aggregates.sequence import BYTES
+from ...core.types import BOOLEAN, BYTES
 from ...expressions.internal_calls import packed, unpacked
-from ...expressions.predicates import is_millisecond_time
+from ...expressions.predicates import filled, is_millisecond_time
 from ...expressions.tree import Call, Column, Expression, Literal
 from ...stages.columns import position_of, watermark_of
 from ...stages.spelling import numbered
 from ..ordered.over_windows import Framed
 from ..ordered.sessions import Sessioned
-from ..outer import OuterColumns, filled, own_columns
+from ..outer import OuterColumns, own_columns
 from ..relations import (
     Current,
     Filtered,

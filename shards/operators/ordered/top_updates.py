@@ -1,12 +1,12 @@
 """Top-N that gives the top so far, and then its changes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
 
 from ....plan.stages.columns import FINAL
-from ....plan.stages.edges import Firing
 from ....plan.stages.ordered.top import TOP_RANK, EarlyTop, Top, UpdatingTop
 from ...core.batches import Batches, concatenate, no_rows, with_columns
 from ...core.changes import changes, finals, made_final, net_counts, with_finality
@@ -14,8 +14,8 @@ from ...core.hashing import group_rows
 from ...core.watermarks import Watermarks
 from ...state.block import TimesOf
 from ...state.keyed import Entries, KeyedState, Ttl
-from ..base import Combiner, Operator, OperatorContext
-from ..throttle import Throttle
+from ..base import Combiner, OperatorContext
+from ..throttle import Throttle, UpdatingOperator
 from .top import FinalTopOperator
 from .top_rows import Candidates, order_keys, rank_rows, top_rows
 
@@ -98,33 +98,20 @@ class _Contenders:
             keys, count = keys.filter(goes_on), 4 * count
 
 
-class UpdatingTopOperator(Operator):
+class UpdatingTopOperator(UpdatingOperator):
     def __init__(self, stage: UpdatingTop, context: OperatorContext) -> None:
         ttl = context.ttl(stage.ttl_ms)
-        self._apply: Callable[[pa.RecordBatch], pa.RecordBatch]
         if stage.input.changes.updates:
             contenders = _Contenders(stage, context, None, ttl)
-            self._rows = contenders.states
-            self._apply = lambda rows: contenders.apply(rows, lambda rivals: rank_rows(stage, rivals).take(rivals))
+            apply = partial(contenders.apply, with_ranks=lambda rivals: rank_rows(stage, rivals).take(rivals))
+            super().__init__(stage, context, contenders.states, apply)
         else:
             tops = _Tops(stage, context, None, ttl)
-            self._rows, self._apply = {"rows": tops.state}, tops.offer
-        self._throttle = Throttle(context, Firing(stage.delay_ms), stage.schema, stage.keys)
-        states = self._rows | self._throttle.states
-        super().__init__(1, states, dict.fromkeys(states, 0))
+            super().__init__(stage, context, {"rows": tops.state}, tops.offer)
 
     @classmethod
     def combiner(cls, stage: Top) -> Combiner:
         return Candidates(stage)
-
-    def _take(self, inputs: Sequence[Batches], coming: Sequence[Watermarks]) -> Iterator[pa.RecordBatch]:
-        for state in self._rows.values():
-            state.expire()
-        changed, end_ms = [], coming[0].of(None)
-        if inputs[0]:
-            self.outcomes.note(rows := concatenate(inputs[0]))
-            changed.append(self._apply(rows))
-        return self._throttle.pass_on(changed, end_ms, end_ms)
 
 
 class EarlyTopOperator(FinalTopOperator):

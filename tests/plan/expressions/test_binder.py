@@ -134,7 +134,6 @@ def test_guards_keep_rows_from_failing(sql, values):
         ("UPPER(DISTINCT s)", "DISTINCT belongs to an aggregate"),
         ("UPPER(s) FILTER (WHERE x > 0)", "FILTER belongs to an aggregate"),
         ("s ILIKE 'a'", "ILIKE is not supported"),
-        ("x IN (SELECT 1)", "subquery"),
         ("s.name", "STRING has no field name"),
         ("CAST(x AS TEXT)", "the type TEXT is not supported"),
         ("CAST(x AS DECIMAL(39, 2))", "p from 1 to 38"),

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .....plan.core.arrays import Ints, Mask, as_integers
+from .....plan.core.moments import DAY_MS
 from .....plan.stages.edges import Order
 from .....plan.stages.ordered.over import Frame, Offset
 from .....plan.stages.windows import milliseconds
@@ -21,7 +22,6 @@ from ..waiting import SortedRows
 Side = Literal["left", "right"]
 
 _PER_MS = {"ms": 1, "us": 1000, "ns": 1_000_000}
-_DAY_MS = 86_400_000
 _DIGITS = 74
 
 
@@ -97,7 +97,7 @@ def _with_shifted(values: pa.Array, places: Ints, offset: int | Decimal) -> tupl
         return values, pc.add(values.take(places), float(offset))
     if pa.types.is_temporal(kind):
         values = as_integers(values)
-        offset = exact.divide(offset, _DAY_MS) if pa.types.is_date(kind) else offset * _PER_MS[kind.unit]
+        offset = exact.divide(offset, DAY_MS) if pa.types.is_date(kind) else offset * _PER_MS[kind.unit]
     scale = max(kind.scale if pa.types.is_decimal(kind) else 0, 12)
     narrow, wide = pa.decimal256(_DIGITS, scale), pa.decimal256(_DIGITS + 1, scale)
     shift = pa.scalar(exact.quantize(offset, Decimal(1).scaleb(-scale)), narrow)
