@@ -32,8 +32,10 @@ class OverCalls:
 
     def bind(self, node: exp.Window, scope: RowScope) -> Expression:
         place = scope.place(node)
-        node, scope = spelled_out(node, self._query.windows, place), copy(scope)
+        node, around, scope = spelled_out(node, self._query.windows, place), scope, copy(scope)
         scope.bind_over, scope.is_selecting = None, False
+        if bind_subquery := around.bind_subquery:  # it is joined to the rows of the scope that it was bound in
+            scope.bind_subquery = lambda subquery, _: bind_subquery(subquery, around)
         call, condition = (
             (node.this.this, node.this.expression) if isinstance(node.this, exp.Filter) else (node.this, None)
         )

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 
+import duckdb
 import pytest
 import random_early
 from harness import plan_of, published, run_plan, write_json_lines
@@ -44,6 +45,21 @@ def changed(live, old, new, columns):
 
     run(old, range(30)).stop()
     return run(new, range(30, 54), shards=3).stop(drain=True).written()
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT v, SUM(v * (SELECT MAX(v) FROM banned)) OVER (ORDER BY v) AS n FROM t",
+        f"SELECT v, ROW_NUMBER() OVER (PARTITION BY {IS_BANNED} ORDER BY v) AS n FROM t",
+        "SELECT k, SUM(SUM(v) + (SELECT COUNT(*) FROM banned WHERE k = t.k)) OVER (ORDER BY k) n FROM t GROUP BY k",
+    ],
+)
+def test_a_subquery_within_a_call_with_over(here, query):
+    banned, rows = [{"k": "a", "v": 3}], [{"k": k, "v": v} for v, k in enumerate("abacb")]
+    found = on_files(query, banned, rows)
+    views = "WITH banned AS (FROM read_json('banned')), t AS (FROM read_json('t'))"
+    assert found == Counter(duckdb.connect().sql(f"{views} {query}").fetchall())
 
 
 def test_exists_gives_each_row_at_its_first_match_and_frees_all(live):
