@@ -1,7 +1,6 @@
 """Job control: what submit, list, status, logs, stop, resume, savepoint and rescale do."""
 
 import json
-import shlex
 import sys
 import time
 from contextlib import suppress
@@ -21,6 +20,7 @@ from ..cluster.monitor.known_jobs import (
     known_jobs,
     state_folder_at,
 )
+from ..cluster.monitor.wording import job_command
 from ..cluster.protocol.job import is_shown
 from ..cluster.protocol.status import Status
 from ..cluster.snapshots.state_folder import StateFolder
@@ -97,7 +97,7 @@ def conclude_submission(view: Json, output_format: FormatName, report: Path | No
         names = [field.name for field in fields(Status) if field.name in view]  # an earlier release wrote fewer
         report.write_text(json.dumps({name: view[name] for name in names}, indent=2) + "\n")
     if view:
-        command = shlex.join(["shardjoin", "status", view["name"], *(["--address", address] if address else [])])
+        command = job_command("status", view["name"], address=address)
         _conclude(view, f"{view['name']} is {view['state']}. See: {command}", output_format)
 
 
@@ -244,7 +244,7 @@ def _has_failed(state: Folder) -> bool:
 def _require_live(view: Json, done: str) -> None:
     if not is_live(view):
         cause = f"only a running job can be {done}, and its state is {view['state']}."
-        raise UserError(view["name"], cause, f"First run: shardjoin resume {view['name']}")
+        raise UserError(view["name"], cause, f"First run: {job_command('resume', view['name'])}")
 
 
 def _conclude(view: Json, words: str, output_format: FormatName) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..cluster.launch import standing
 from ..cluster.monitor.known_jobs import is_live, known_jobs, this_process
+from ..cluster.monitor.wording import job_command
 from ..cluster.protocol.home import token_path
 from ..cluster.ray.connection import is_loopback, nodes_of, remote_head
 from ..plan.core.errors import UserError
@@ -97,4 +98,4 @@ def _stop_jobs(pids: set[int], s3: S3Settings) -> None:
     deadline_s = time.monotonic() + _JOBS_STOP_S
     for job, view in jobs:
         state = job.wait(view, lambda _: time.monotonic() > deadline_s)["state"]
-        say(f"{view['name']} is {state}. To go on from its last snapshot: shardjoin resume {view['name']}")
+        say(f"{view['name']} is {state}. To go on from its last snapshot: {job_command('resume', view['name'])}")

@@ -10,6 +10,7 @@ from ...plan.core.errors import JobError, ShardjoinError, UserError
 from ...plan.stages.plan import Plan
 from ..monitor.job_record import JobRecord
 from ..monitor.known_jobs import KnownJob
+from ..monitor.wording import job_command
 from ..protocol.status import Status
 from ..ray.detached import DetachedActor, is_restarted
 from ..ray.lean import keep_lean
@@ -94,7 +95,7 @@ def submit(run: Run) -> list[str]:
         outcome = actor.call("started")
     except LostError as error:
         cause = f"the job's supervisor was lost as it started ({error})."
-        raise JobError(name, cause, f"See: shardjoin cluster status, and shardjoin status {name}") from None
+        raise JobError(name, cause, f"See: shardjoin cluster status, and {job_command('status', name)}") from None
     with suppress(LostError):
         actor.call("release")
     if isinstance(outcome, ShardjoinError):

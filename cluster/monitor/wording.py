@@ -11,9 +11,9 @@ from ...plan.stages.scan import Scan
 _UNITS = ((86_400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
 
-def job_command(verb: str, name: str, state: Folder | str | None = None) -> str:
+def job_command(verb: str, name: str, state: Folder | str | None = None, address: str | None = None) -> str:
     """Fit to paste into a shell. With the state folder it finds the job from anywhere, and no other of that name."""
-    flags = ["--state-dir", str(state)] if state else []
+    flags = [*(["--state-dir", str(state)] if state else []), *(["--address", address] if address else [])]
     return shlex.join(["shardjoin", verb, *([*flags, "--", name] if name.startswith("-") else [name, *flags])])
 
 
