@@ -2,9 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 SOURCES := $(shell find api cli cluster connectors plan shards -type d -not -name __pycache__)
-QUICK_TESTS := tests/api tests/test_install.py tests/cli/test_command.py tests/cli/test_prompt.py tests/cluster/ray \
-	tests/cluster/runtime/test_user_functions.py tests/cluster/stored tests/plan/expressions/test_against_flink.py \
-	tests/connectors/files/test_samples.py tests/shards/test_keyed_state.py
+QUICK_TESTS := tests/api tests/test_install.py tests/cli/test_command.py tests/cluster/ray/test_internals.py \
+	tests/cluster/runtime/test_user_functions.py
 
 .PHONY: install demo test quick-test lint bench kafka kafka-stop
 
@@ -29,7 +28,7 @@ demo: install
 test: install
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-# What is most likely to differ between Pythons: the API, users' functions, the command, stored snapshots, and Ray.
+# What is most likely to differ between Pythons: the API, users' functions, the command, and a job on Ray.
 quick-test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(QUICK_TESTS)
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from shardjoin.plan.core.errors import JobError, ShardjoinError, UserError
     from shardjoin.plan.python.declaring import Function
     from shardjoin.streams import IntervalJoin, JoinedStreams, KeyedStream, ProcessedStream, Stream
+    from shardjoin.submitting import SubmittedJob
 
     __version__: str
 
@@ -33,6 +34,7 @@ __all__ = [
     "ShardjoinError",
     "Status",
     "Stream",
+    "SubmittedJob",
     "UserError",
     "function",
     "sql",

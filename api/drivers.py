@@ -1,34 +1,28 @@
-"""Runs a job in this process, or in a process of its own.
+"""Runs a job in this process or, if it is on Ray, in a process of its own."""
 
-A job on Ray always gets its own. Ray allows a process one connection, and reads its settings when it is first
-imported, so sharing the program's would break a second job, the program's own use of Ray, or staying on loopback.
-"""
-
-import os
 import pickle
-import subprocess
-import sys
 import threading
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Generator
+from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import replace
-from multiprocessing.connection import Connection, Pipe
+from multiprocessing.connection import Connection
 from pathlib import Path
-from types import ModuleType
 from typing import Protocol
 
-import cloudpickle
 import pyarrow as pa
 
+from shardjoin.children import child_running, messages_of
 from shardjoin.cluster.coordinator.results import Rows, Sample
 from shardjoin.cluster.fixtures.run import FixtureRun
 from shardjoin.cluster.launch.run import Run, RunOptions
+from shardjoin.cluster.monitor.job_record import JobRecord
 from shardjoin.cluster.protocol.scratch import Scratch
 from shardjoin.cluster.protocol.status import Status
 from shardjoin.cluster.supervisor.supervisor import Note
-from shardjoin.plan.core.errors import JobError, ShardjoinError, UserError
+from shardjoin.plan.core.errors import JobError
 from shardjoin.plan.stages.plan import Plan
 from shardjoin.plan.stages.tables import ArrowTable
+from shardjoin.shipping import pickled, with_own_modules
 
 Event = Status | Note | tuple[str, pa.RecordBatch]  # rows come with their output's label
 
@@ -58,67 +52,40 @@ class LocalDriver:
 class ChildDriver:
     """The child stops its job and its Ray when the connection closes, as it does if this process is killed."""
 
-    def __init__(self, plan: Plan, options: RunOptions) -> None:
+    def __init__(self, plan: Plan, options: RunOptions, record: JobRecord | None) -> None:
         self._name = options.name
         self._sending = threading.Lock()
         with ExitStack() as stack:
             if not options.address:  # other machines could not map the files
                 plan = _spooled(plan, stack.enter_context(closing(Scratch())).path)
-            orders = _pickled(plan, replace(options, runtime="ray"))
-            self._connection, theirs = Pipe()
-            with theirs:
-                code = f"from {__name__} import serve; serve({theirs.fileno()})"
-                child = subprocess.Popen(
-                    [sys.executable, "-P", "-c", code],
-                    stdin=subprocess.DEVNULL,
-                    env=os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,  # Ctrl-C is for the program, which then stops the job
-                )
-            stack.enter_context(child)
+            with with_own_modules() if options.address else nullcontext():
+                orders = pickled(options.name, (_drive, plan, replace(options, runtime="ray"), record))
+            self._connection = stack.enter_context(child_running(orders))
             stack.callback(self._close)
-            self._send(orders)
             self._resources = stack.pop_all()
 
     def events(self) -> Generator[Event, None, None]:
+        fix = "If it has a sink, the same pipeline resumes from its last snapshot."
         with self._resources:
-            try:
-                while (message := self._connection.recv()) is not None:
-                    if isinstance(message, ShardjoinError):
-                        raise message
-                    yield message
-            except (EOFError, OSError):
-                fix = "If it has a sink, the same pipeline resumes from its last snapshot."
-                raise JobError(self._name, "the process that ran the job has died.", fix) from None
+            yield from messages_of(
+                self._connection, JobError(self._name, "the process that ran the job has died.", fix)
+            )
 
     def stop(self, drain: bool) -> None:
-        self._send(pickle.dumps(drain))
-
-    def _send(self, message: bytes) -> None:
         with self._sending, suppress(OSError):  # the job has ended, and `events` says how
-            self._connection.send_bytes(message)
+            self._connection.send_bytes(pickle.dumps(drain))
 
     def _close(self) -> None:
         with self._sending:
             self._connection.close()
 
 
-def serve(descriptor: int) -> None:
-    os.set_inheritable(descriptor, False)
-    with Connection(descriptor) as parent, suppress(ConnectionError, EOFError):
-        orders = parent.recv_bytes()
-        try:
-            driver = LocalDriver(Run(*pickle.loads(orders)))
-            threading.Thread(target=_obey, args=(parent, driver), daemon=True).start()
-            with closing(driver.events()) as events:
-                for event in events:
-                    parent.send(event)
-        except ShardjoinError as error:
-            parent.send(error)
-        except Exception as error:
-            parent.send(JobError(None, f"the job could not run on Ray: {type(error).__name__}: {error}"))
-        else:
-            parent.send(None)
+def _drive(parent: Connection, plan: Plan, options: RunOptions, record: JobRecord | None) -> None:
+    driver = LocalDriver(Run(plan, options, record))
+    threading.Thread(target=_obey, args=(parent, driver), daemon=True).start()
+    with closing(driver.events()) as events:
+        for event in events:
+            parent.send(event)
 
 
 def _obey(parent: Connection, driver: LocalDriver) -> None:
@@ -138,34 +105,3 @@ def _spooled(plan: Plan, folder: Path) -> Plan:
                 writer.write_table(table.rows)
             moved[index] = replace(scan, table=replace(table, rows=folder / str(index)))
     return plan.with_stages(moved)
-
-
-def _pickled(plan: Plan, options: RunOptions) -> bytes:
-    try:
-        with _by_value(_modules_beside_the_script() if options.address else []):
-            return bytes(cloudpickle.dumps((plan, options)))
-    except (pickle.PicklingError, TypeError, ValueError, NotImplementedError) as error:
-        fix = "Open connections, files and locks inside the function, or pass runtime='inline'."
-        raise UserError(options.name, f"a function cannot be sent to Ray: {error}.", fix) from None
-
-
-@contextmanager
-def _by_value(modules: list[ModuleType]) -> Iterator[None]:
-    added = [module for module in modules if module.__name__ not in cloudpickle.list_registry_pickle_by_value()]
-    with ExitStack() as stack:
-        for module in added:
-            cloudpickle.register_pickle_by_value(module)
-            stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        yield
-
-
-def _modules_beside_the_script() -> list[ModuleType]:
-    """A standing cluster cannot import these."""
-    folder = Path(getattr(sys.modules["__main__"], "__file__", "notebook")).resolve().parent
-    return [
-        module
-        for name, module in list(sys.modules.items())
-        if "." not in name and getattr(module, "__name__", None) == name != __package__
-        if Path(getattr(module, "__file__", None) or "/").resolve()
-        in (folder / f"{name}.py", folder / name / "__init__.py")
-    ]

@@ -21,6 +21,7 @@ from shardjoin.plan.python.functions import require_free_name
 from shardjoin.plan.python.tracebacks import caller
 from shardjoin.planner import Planner
 from shardjoin.streams import Stream
+from shardjoin.submitting import SubmittedJob
 
 
 class Pipeline:
@@ -92,6 +93,10 @@ class Pipeline:
         with self.start(*collect, **arguments) as job:
             job.wait()
         return job
+
+    def submit(self, **arguments: Unpack[RunArguments]) -> SubmittedJob:
+        """Starts every INSERT on this machine's cluster, or on the one at `address`, where it outlives the program."""
+        return launching.submit(self._planner, arguments)
 
     def table(self, **arguments: Unpack[RunArguments]) -> pa.Table:
         """Runs every INSERT and the latest bare SELECT to their end, and gives the rows of that SELECT."""

@@ -10,7 +10,7 @@ from shardjoin.connectors import registry
 from shardjoin.connectors.fixture import Fixture
 from shardjoin.plan.core.errors import Place, UserError
 from shardjoin.plan.core.options import JobOptions
-from shardjoin.plan.core.variables import Variables
+from shardjoin.plan.core.variables import UNSET_SECRET, Variables
 from shardjoin.plan.expressions.user_functions import UserFunction
 from shardjoin.plan.logical.catalog import adopt, rows_of
 from shardjoin.plan.logical.queries import as_view, bind_query
@@ -39,6 +39,20 @@ def wait_after(time: str) -> str:
     return f"$wait after {time}"
 
 
+class _NotedVariables(Variables):
+    """Keeps the script's own text for each value that came from the environment, since only that may be stored."""
+
+    def __init__(self, values: Mapping[str, str], needs_secrets: bool) -> None:
+        super().__init__(values, needs_secrets)
+        self.written: dict[str, str] = {}
+
+    def fill(self, text: str, place: Place, *, secrets: bool = False) -> str:
+        filled = super().fill(text, place, secrets=secrets)
+        if secrets and UNSET_SECRET.search(text):
+            self.written[filled] = text
+        return filled
+
+
 class Planner(Script):
     def __init__(
         self,
@@ -49,13 +63,15 @@ class Planner(Script):
         fixtures: Mapping[str, Fixture] | None,
     ) -> None:
         super().__init__("<python>", JobOptions(conf, options), Functions(functions), (), [])
-        self._variables = Variables(variables, needs_secrets=fixtures is None)
+        self._variables = _NotedVariables(variables, needs_secrets=fixtures is None)
+        self.variables, self.written = variables, self._variables.written
         self._inspect = registry.inspect if fixtures is None else inspect_without_secrets
         self.fixtures = fixtures
         self.file: Path | None = None  # the first script that came from one
         self.calls_python = bool(functions)
         self._answered = 0  # so many targets came before the latest script that had a bare SELECT
         self._has_streams = False
+        self._scripts: tuple[str, ...] | None = ()  # None once they no longer say all
 
     @property
     def targets(self) -> Sequence[Target]:
@@ -71,6 +87,13 @@ class Planner(Script):
         """Of the tables and views."""
         return list(self._catalog)
 
+    def script_of(self, targets: Sequence[Target]) -> str | None:
+        """The SQL of the job with these outputs, if SQL says all of it."""
+        is_whole = list(map(id, targets)) == list(map(id, self._targets))
+        if self._scripts and is_whole and not (self._has_streams or self.calls_python):
+            return "\n;".join(self._scripts)
+        return None
+
     def add_script(self, text: str, file: str) -> None:
         """A script with a mistake adds nothing, so that it can be given again once it is mended."""
         trial, first = copy(self), len(self._targets)
@@ -84,11 +107,12 @@ class Planner(Script):
             for statement in parse_script(text, file, self._variables, self._notes):
                 if isinstance(statement, Query | Insert) and len(trial._targets) == first and trial._can_start_over:
                     trial._targets, trial._settings, first = [], None, 0
-                    trial._answered = 0
+                    trial._answered, trial._scripts = 0, None
                 trial.run(statement)
                 if isinstance(statement, Query):
                     trial._answered = first
         vars(self).update(vars(trial))
+        self._scripts = None if self._scripts is None else (*self._scripts, text)
 
     @property
     def _can_start_over(self) -> bool:
@@ -100,6 +124,7 @@ class Planner(Script):
         if name in self._catalog:
             raise UserError(place, f"{name} is already declared.", "Choose another name.")
         self._catalog = {**self._catalog, name: as_view(lambda _: rows)}
+        self._scripts = None
 
     def add_insert(self, rows: Result, sink: str, overwrite: bool, place: Place) -> None:
         context, target = self.context(place), TableName(Name(sink, place))

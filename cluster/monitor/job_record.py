@@ -17,6 +17,7 @@ from ...plan.stages.plan import Modules, Plan
 from ..protocol.anchoring import anchored
 from ..snapshots.state_folder import StateFolder
 from .redaction import names_a_secret, storable
+from .stored_plan import StoredPlan
 
 _FORMAT, _FILE = 1, "job.json"
 # These matter only to a first start, and the folders' URIs may hold keys.
@@ -30,6 +31,9 @@ class JobRecord:
 
     `modules` are those of its functions, so that it goes on with the same code wherever it is resumed.
     `s3_keys_file` is the --conf file that had the keys for S3: empty if they were given otherwise, None without any.
+
+    `program` is the Python program that started the job. If no script describes that job, the record has its
+    `stored_plan` instead, or else the `obstacle` to storing it.
     """
 
     name: str
@@ -42,6 +46,9 @@ class JobRecord:
     shards: int | None = None
     s3_keys_file: str | None = None
     modules: Mapping[str, Modules] = field(default_factory=dict)
+    program: str = ""
+    stored_plan: StoredPlan | None = None
+    obstacle: str = ""
 
     @classmethod
     def of(cls, name: str, file: str, text: str, variables: Mapping[str, str], plan: Plan) -> Self:
@@ -58,11 +65,13 @@ class JobRecord:
 
     @classmethod
     def load(cls, state: Folder) -> Self | None:
-        place, fix = str(state / _FILE), "Submit the job's script again, which resumes it too."
+        place, fix = str(state / _FILE), "Submit the job's script again, or run its program, which resumes it too."
         try:
             stored = json.loads(state.read(_FILE).to_pybytes())
             if stored["format"] != _FORMAT:
                 raise JobError(place, f"this record has format {stored['format']}, which is not known here.", fix)
+            if stored.get("stored_plan"):
+                stored["stored_plan"] = StoredPlan(**stored["stored_plan"])
             return cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
         except (FileNotFoundError, NotADirectoryError):
             return None
@@ -73,8 +82,9 @@ class JobRecord:
         state.write(_FILE, json.dumps({"format": _FORMAT, **asdict(self)}, indent=2).encode())
 
     def has_script_of(self, state: Folder) -> bool:
+        """Nothing says whether a program's functions still do the same, so its plan always counts as changed."""
         other = self.load(state)
-        return other is None or other._meaning == self._meaning
+        return other is None or (other._meaning == self._meaning and not self.stored_plan)
 
     @property
     def _meaning(self) -> object:
@@ -83,26 +93,34 @@ class JobRecord:
 
     def plan(self, s3: S3Settings | None = None) -> Plan:
         """`s3` is what the command was given, which overrides what was recorded."""
-        from ...plan.script import plan_script  # slow to load, and a process that is handed its plan never needs it
-
+        again = f"Run {self.program} again" if self.program else "Submit the script again"
+        again += ", which resumes the job."
+        if self.obstacle:
+            raise UserError(self.name, f"only its program can start this job, because {self.obstacle}.", again)
         if missing := {name: what for name, what in self.withheld.items() if name not in os.environ}:
             wanted = "; ".join(f"{name} to {what}" for name, what in missing.items())
-            cause = "the script has secrets written in it, and those are never stored."
-            raise UserError(self.file, cause, f"Submit the script again, which resumes the job. Or set {wanted}.")
-        withheld = {_PARAMETERS: os.environ[_PARAMETERS_VARIABLE]} if _PARAMETERS_VARIABLE in self.withheld else {}
+            has = "the job has secrets" if self.program else "the script has secrets written in it"
+            cause = f"{has}, and those are never stored."
+            raise UserError(self.file, cause, f"{again} Or set {wanted}.")
         with chdir(self.folder) if os.path.isdir(self.folder) else nullcontext():
-            plan = plan_script(
-                self.script,
-                self.file,
-                inspect=inspect,
-                overrides=self.options | withheld,
-                variables=self.variables,
-                modules=self.modules,
-            )
+            plan = self.stored_plan.load(self.name, again) if self.stored_plan else self._plan_of_script()
             tables = [*plan.input_tables, *(output.table for output in plan.outputs)]
             needs_keys = any(is_s3(table.options.get("path", "")) for table in tables if table)
             settings = replace(plan.settings, s3=self.s3_settings(s3 or S3Settings(), needs_keys))
             return anchored(replace(plan, settings=settings))
+
+    def _plan_of_script(self) -> Plan:
+        from ...plan.script import plan_script  # slow to load, and a process that is handed its plan never needs it
+
+        withheld = {_PARAMETERS: os.environ[_PARAMETERS_VARIABLE]} if _PARAMETERS_VARIABLE in self.withheld else {}
+        return plan_script(
+            self.script,
+            self.file,
+            inspect=inspect,
+            overrides=self.options | withheld,
+            variables=self.variables,
+            modules=self.modules,
+        )
 
     def s3_settings(self, given: S3Settings, needs_keys: bool) -> S3Settings:
         keys = given

@@ -22,6 +22,7 @@ from ...plan.core.s3 import S3Settings
 from ...plan.core.settings import Settings
 from ..protocol.home import home, write_private
 from .redaction import has_secret
+from .wording import job_command
 
 STATUS, REQUESTS, LOG = "status", "requests", "log.jsonl"
 DEFAULT_ROOT = ".shardjoin"
@@ -96,7 +97,7 @@ class KnownJob:
         if not is_dead and silent_s * 1000 < SILENCE_MS:
             return {}
         cause = f"The job has not reported for {silent_s} s: its process, or the cluster's head, was lost."
-        fix = f"To go on from its last snapshot: shardjoin resume {view['name']}"
+        fix = f"To go on from its last snapshot: {job_command('resume', view['name'])}"
         return {"state": "failed", "health": "failed", "is_lost": True, "sentence": f"{cause} {fix}"}
 
 
@@ -140,7 +141,9 @@ def find_job(name: str, state_dir: str | None, settings: Settings) -> tuple[Know
         raise UserError(None, f"several jobs are named {name}, in {places}.", "Choose one with --state-dir.")
     if not meant:
         close = [f"Did you mean {other}?" for other in get_close_matches(name, [view["name"] for _, view in every], 1)]
-        fix = "shardjoin list shows the jobs known here. Name any other with --state-dir."
+        fix = (
+            "shardjoin list shows the jobs known here. Name any other with --state-dir, or its cluster with --address."
+        )
         cause = f"there is no job named {name}{' among those that can be read' * bool(faults)}."
         raise UserError(None, cause, "\n".join([*close, *faults, fix]))
     return meant[0]
