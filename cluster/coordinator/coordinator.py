@@ -1,31 +1,31 @@
 """The coordinator: drives rounds and snapshots. It gives orders and takes reports; rows pass it by."""
 
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import partial
 from typing import Any
 
-from ...connectors.base import Cut, Json, PartitionEnds
+from ...connectors.base import Json, PartitionEnds
 from ...shards.core.watermarks import END
-from ...shards.state.snapshot_files import files_of
 from ..change.change import Change
 from ..change.cuts import bridges, cuts_of, with_cuts
 from ..inputs.alignment import Basis
 from ..inputs.backlog import Splits
 from ..inputs.positions import Inputs
-from ..protocol.job import PUBLISHER, JobGraph, WorkerId
+from ..protocol.job import JobGraph, WorkerId
 from ..protocol.messages import Orders, Report, Saved, Shown
 from ..protocol.status import JobState, Status
 from ..snapshots.lineage import fit
-from ..snapshots.state_folder import Manifest, Stamp, StateFolder, once_published
+from ..snapshots.state_folder import Manifest, Stamp, StateFolder
 from ..workers.runtime import Answers, Runtime, to_each
 from .gathering import Gathering
 from .hot_keys import HotKeys
 from .pace import IN_FLIGHT, Pace
 from .results import Sample
 from .round import issue_round, reports_in, take_shown
+from .saving import Saver, Steps, stages_in
 from .statistics import Statistics
 
 _TURN_MS = 250  # how long `advance` runs before it reports, unless rounds are rarer
@@ -79,7 +79,7 @@ class Coordinator:
     def __init__(self, start: Start, runtime: Runtime, inputs: type[Inputs] = Inputs) -> None:
         self._start, self._runtime = start, runtime
         self._folder = StateFolder(start.job.state) if start.job.state else None
-        self._manifest, self._next_epoch = start.manifest, start.manifest.epoch + 1
+        self._next_epoch = start.manifest.epoch + 1
         self._inputs = inputs(start.job, start.manifest, runtime.now_ms())
         self._cuts = cuts_of(start.manifest)
         plan = with_cuts(start.job.plan.sized(self._inputs.reloaded_bytes), self._cuts)
@@ -99,12 +99,13 @@ class Coordinator:
         }
         self._hot_keys = {index: HotKeys(self._job.layout.shards) for index in spread}
         self._gathering = Gathering(start.gathering, start.manifest)
-        self._surveys = self._rounds_since_snapshot = self._next_snapshot_ms = self._publishes_all_until_ms = 0
+        self._saver = Saver(runtime, start.claim, start.manifest, self._gathering)
+        self._surveys = self._rounds_since_snapshot = self._next_snapshot_ms = 0
         self._round_s, self._unwritten_late_rows = 0.0, 0
 
     def begin(self) -> None:
         """Commits the snapshot again under this run's claim, which settles what the run builds on."""
-        manifest, now_ms = self._manifest, self._runtime.now_ms()
+        manifest, now_ms = self._start.manifest, self._runtime.now_ms()
         self._runtime.start(self._job, Stamp(self._start.claim, manifest.epoch).next())
         if manifest.stages and not manifest.finished:
             renames = fit(manifest.description, self._start.description, self._job.plan.finite)
@@ -116,7 +117,8 @@ class Coordinator:
         manifest = replace(manifest, sources=self._inputs.reported(self._inputs.issued()))
         if self._folder:
             self._folder.commit(manifest, self._start.claim)
-            self._publish(manifest)
+            self._is_saving = True
+            self._save_on(self._saver.publish(self._folder, manifest), None)
         self._next_snapshot_ms = now_ms + self._job.snapshot_interval_ms
 
     def advance(self) -> Progress:
@@ -133,7 +135,7 @@ class Coordinator:
             elif self._pending and self._pending[0].answers.is_settled:
                 step = self._pending.popleft()
                 step.then(step.answers.result())
-        epochs = self._next_epoch, self._manifest.epoch
+        epochs = self._next_epoch, self._saver.manifest.epoch
         progress = Progress(self._status(), self._shown, self._samples, self._runtime.take_warnings(), *epochs)
         self._shown, self._samples = [], []
         return progress
@@ -141,7 +143,7 @@ class Coordinator:
     def stop(self, drain: bool) -> None:
         """A plain stop takes a snapshot and flushes no stage. Draining flushes as the end of input does."""
         if not drain:
-            self._publishes_all_until_ms = END
+            self._saver.publishes_all_until_ms = END
             self.pause()
         elif self._phase is _Phase.READING:
             self._phase = _Phase.DRAINING
@@ -152,8 +154,8 @@ class Coordinator:
             self._phase = _Phase.STOPPING
 
     def snapshot_soon(self) -> None:
-        self._next_snapshot_ms = 0
-        self._publishes_all_until_ms = max(self._publishes_all_until_ms, self._runtime.now_ms() + _SAVEPOINT_MS)
+        self._next_snapshot_ms, until_ms = 0, self._runtime.now_ms() + _SAVEPOINT_MS
+        self._saver.publishes_all_until_ms = max(self._saver.publishes_all_until_ms, until_ms)
 
     def close(self) -> None:
         self._runtime.close()
@@ -213,7 +215,7 @@ class Coordinator:
 
     def _begin_closing(self, now_ms: int) -> None:
         self._phase = _Phase.CLOSING
-        if not self._manifest.finished and (self._inputs.ended or self._can_resume):
+        if not self._saver.manifest.finished and (self._inputs.ended or self._can_resume):
             self._issue_snapshot(now_ms)
 
     def _issue_surveys(self) -> None:
@@ -293,72 +295,33 @@ class Coordinator:
 
     def _cut(self, parts: Answers, issued: Mapping[int, Json], now_ms: int, ended: bool, _: object) -> None:
         """The rounds before the snapshot have ended, and no later one has."""
+        assert self._folder
         manifest = replace(
-            self._manifest,
+            self._saver.manifest,
             description=self._start.description,
             digest=self._start.digest,
             sources=self._inputs.reported(issued),
             now_ms=now_ms,
-            epoch=self._manifest.epoch + 1,
+            epoch=self._next_epoch,
             finished=ended,
             counters=dict(self._statistics.counters),
             contents=None,
         )
         self._next_epoch, self._unwritten_late_rows = manifest.epoch + 1, 0
-        self._saving = _Pending(parts, partial(self._end_snapshot, manifest))
+        self._save_on(self._saver.save(self._folder, parts, partial(self._with_parts, manifest)), None)
 
-    def _end_snapshot(self, manifest: Manifest, parts: list[Saved]) -> None:
-        stages: dict[str, list[Json]] = defaultdict(list)
-        staged: dict[str, list[Json]] = defaultdict(list)
-        for part in parts:
-            for stage, state in part.states.items():
-                stages[str(stage)].append(state)
-            for name, items in part.staged.items():
-                staged[name] += items
+    def _with_parts(self, manifest: Manifest, parts: Sequence[Saved]) -> Manifest:
         written = sum(part.bytes_written for part in parts), sum(part.bytes_new for part in parts)
-        counters = manifest.counters | self._statistics.note_snapshot(*written)
-        self._gather(replace(manifest, stages=dict(stages), counters=counters).following(self._manifest), staged)
+        counters = manifest.counters | self._statistics.snapshot_counters(*written)
+        return replace(manifest, stages=stages_in(parts), counters=counters).following(self._saver.manifest)
 
-    def _gather(self, manifest: Manifest, staged: Mapping[str, list[Json]]) -> None:
-        """Sinks that hold rows or mark partitions choose what the snapshot publishes, before it is committed."""
-
-        def commit(answers: list[Any]) -> None:
-            assert self._folder
-            whole = self._gathering.with_output(manifest, staged, *answers)
-            committed = self._runtime.call_aside(partial(self._folder.commit, whole, self._start.claim))
-            self._saving = _Pending(committed, lambda _: self._publish(whole))
-
-        if outputs := self._gathering.outputs(manifest, staged):
-            stamp, now_ms = Stamp(self._start.claim, manifest.epoch), self._runtime.now_ms()
-            publishes_all = manifest.finished or now_ms < self._publishes_all_until_ms
-            cut = Cut(stamp.claim, stamp.epoch, str(stamp), now_ms, publishes_all, manifest.finished)
-            self._saving = _Pending(self._call([PUBLISHER], "gather", cut, outputs), commit)
-        else:
-            commit([{}])
-
-    def _publish(self, manifest: Manifest) -> None:
-        """For a manifest that is committed. Once its output is out, what it has outdated goes."""
-        assert self._folder
-        folder, stamp = self._folder, Stamp(self._start.claim, manifest.epoch)
-        self._manifest, self._is_saving = manifest, True
-
-        def clear_up(contents: dict[str, str | None]) -> Manifest:
-            folder.mark_published(stamp, contents)
-            parts = (part for parts in manifest.stages.values() for part in parts)
-            entries = (entry for part in parts for entry in part["states"].values())
-            folder.collect(stamp, {file["name"] for entry in entries for file in files_of(entry)})
-            return once_published(manifest, contents)
-
-        def published(answers: list[Any]) -> None:
-            self._saving = _Pending(self._runtime.call_aside(partial(clear_up, *answers)), self._end_saving)
-
-        self._saving = _Pending(
-            self._call([PUBLISHER], "publish", stamp, manifest.staged, manifest.finished), published
-        )
-
-    def _end_saving(self, answers: list[Manifest]) -> None:
-        (self._manifest,), self._is_saving, self._has_published = answers, False, True
-        self._inputs.commit(self._manifest.sources)
+    def _save_on(self, steps: Steps, values: Any) -> None:
+        try:
+            self._saving = _Pending(steps.send(values), partial(self._save_on, steps))
+        except StopIteration:
+            self._is_saving, self._has_published = False, True
+            self._inputs.commit(self._saver.manifest.sources)
+        self._statistics.note_committed(self._saver.manifest.counters)
 
     @property
     def _can_resume(self) -> bool:

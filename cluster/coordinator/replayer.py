@@ -1,12 +1,12 @@
 """The coordinator of a replay, which rebuilds the state for a changed script."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ...connectors.base import Json
 from ..change.change import Change
 from ..inputs.replay import ReplayInputs
 from ..protocol.job import PUBLISHER
+from ..protocol.messages import Saved
 from ..protocol.status import JobState, Status
 from ..snapshots.state_folder import Manifest, Stamp
 from ..workers.runtime import Runtime
@@ -29,7 +29,7 @@ class Replayer(Coordinator):
 
     def begin(self) -> None:
         """What the old script has staged goes out first. To publish it again does no harm."""
-        stamp = Stamp(self._start.claim, self._manifest.epoch)
+        stamp = Stamp(self._start.claim, self._start.manifest.epoch)
         self._runtime.start(self._job, stamp.next())
         self._await(self._call([PUBLISHER], "publish", stamp, self._change.draft.staged, False))
         if self._inheritance[0]:
@@ -54,8 +54,8 @@ class Replayer(Coordinator):
         self._gathering.note_round(())  # the stages that keep their state have not spoken
         super()._issue_snapshot(now_ms)
 
-    def _gather(self, manifest: Manifest, staged: Mapping[str, list[Json]]) -> None:
-        super()._gather(self._change.completed(manifest), staged)
+    def _with_parts(self, manifest: Manifest, parts: Sequence[Saved]) -> Manifest:
+        return self._change.completed(super()._with_parts(manifest, parts))
 
     @property
     def _can_resume(self) -> bool:

@@ -66,14 +66,17 @@ class Statistics:
             peak_bytes_held=sum(report.peak_bytes_held for report in shards),
         )
 
-    def note_snapshot(self, bytes_written: int, bytes_new: int) -> dict[str, int]:
-        """Gives the counters that it has changed."""
+    def snapshot_counters(self, bytes_written: int, bytes_new: int) -> dict[str, int]:
+        """Those that a snapshot changes. They count here only once it is committed."""
         added = {"snapshots": 1, "snapshot_bytes_written": bytes_written, "snapshot_bytes_new": bytes_new}
         changed = {name: self.counters[name] + count for name, count in added.items()}
         changed["snapshot_at_ms"] = wall_clock_ms()
-        changed |= {f"recent.{name}": count for name, count in asdict(self._recent.counts(_now_s())).items()}
-        dict.update(self.counters, changed)
-        return changed
+        return changed | {f"recent.{name}": count for name, count in asdict(self._recent.counts(_now_s())).items()}
+
+    def note_committed(self, saved: Mapping[str, int]) -> None:
+        for name in saved:
+            if name.startswith(("snapshot", "recent.")):
+                self.counters[name] = saved[name]
 
     def status(self, hot_keys: Mapping[int, tuple[str, ...]] | None = None) -> Status:
         counters, shards = self.counters, self._workers("shard")

@@ -47,7 +47,7 @@ class Rounds:
             self.statistics.note_round({(WorkerId("router", 0), "read"): report})
 
     def resume(self, after_s):
-        self.statistics.note_snapshot(0, 0)
+        self.statistics.note_committed(self.statistics.snapshot_counters(0, 0))
         self.now_s += after_s
         self.statistics = statistics.Statistics(JOB, json.loads(json.dumps(self.statistics.counters)))
 
