@@ -58,8 +58,10 @@ function history(job) {
   ]);
 }
 
+// The first has a card of its own. The others are smaller and side by side.
 function plots(job) {
-  const drawn = job.results.filter((result) => result.plot).map(({ label, plot }) => {
+  const smallWidth = parseInt(getComputedStyle(byId("more-plots")).gridTemplateColumns);
+  const drawn = job.results.filter((result) => result.plot).map(({ label, plot }, number) => {
     const isShare = plot.is_quotient && plot.lines.every((line) => line.points.every(([, value]) => Math.abs(value) <= 1));
     const name = plot.value.toLowerCase() === "ctr" ? "CTR" : plot.value;
     const title = `${name}${plot.groups?.length ? ` by ${plot.groups.join(", ")}` : ""}${job.results.length > 1 ? ` in ${label}` : ""}`;
@@ -67,15 +69,17 @@ function plots(job) {
     const shown = (ms) => (plot.has_instants && ms != null ? local(job, ms) : ms);
     const lines = plot.lines.map((line) =>
       ({ ...line, early_from: shown(line.early_from), points: line.points.map(([ms, value]) => [shown(ms), value]) }));
-    const options = { title, width: widthOf("plot"), height: 230, format: isShare ? percent : compact, whenEmpty: "No results yet" };
+    const size = number ? { width: smallWidth, height: 150 } : { width: widthOf("plot"), height: 230 };
+    const options = { title, ...size, format: isShare ? percent : compact, whenEmpty: "No results yet" };
     return {
       heading: [title, " ", html("small", {}, `up to six of the largest, by event time${dashes}`)],
-      picture: html("div", { class: "chart tall" }, ...chart(lines, options)),
+      picture: html("div", { class: number ? "chart" : "chart tall" }, ...chart(lines, options)),
     };
   });
   return {
     "plot-title": drawn[0]?.heading ?? [],
-    plot: drawn.flatMap(({ heading, picture }, number) => [number ? html("h2", {}, ...heading) : null, picture]),
+    plot: [drawn[0]?.picture],
+    "more-plots": drawn.slice(1).map(({ heading, picture }) => html("div", {}, html("h2", {}, ...heading), picture)),
   };
 }
 

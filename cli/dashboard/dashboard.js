@@ -30,10 +30,11 @@ function showJobs(isOld) {
 }
 
 function arrange(job) {
-  const hasPlot = job.results.some((result) => result.plot), results = byId("results-card");
+  const plots = job.results.filter((result) => result.plot).length, hasPlot = plots > 0, results = byId("results-card");
   const follower = byId(hasPlot ? "partitions-card" : "plot-card");
   if (results.nextElementSibling !== follower) follower.before(results);
   byId("plot-card").hidden = !hasPlot;
+  byId("more-plots-card").hidden = plots < 2;
   byId("stages-card").hidden = !job.outline.length;
 }
 

@@ -56,10 +56,10 @@ function picture({ lane, feeding, passing, goesOn }, kind, x, width) {
 
 function figures(job, stage) {
   const join = job.joins[stage.join];
-  const held = stage.rows_held || stage.bytes_held ? `${compact(stage.rows_held)} held · ${bytes(stage.bytes_held)}` : "none held";
+  const matched = join?.rows ? ` · ${percent(join.matched / join.rows)} matched` : "";
   return [
     [job.state === "running" ? perSecond(stage.rows_per_s) : "–", `${whole(stage.rows_in)} in all`],
-    [stage.kind === "stage" ? held : or(stage.state, String), join?.rows ? `${percent(join.matched / join.rows)} matched` : ""],
+    stage.kind === "stage" ? [`${compact(stage.rows_held)} held`, bytes(stage.bytes_held) + matched] : [or(stage.state, String), ""],
     [moment(job, stage.shown_ms), ""],
   ];
 }

@@ -7,7 +7,7 @@ from pathlib import Path
 from ..terminal import harmless
 from .blocks import Code, Curve, Heading, Part, ReportTable, Row
 
-_HEIGHT, _TOP, _FLOOR = 210, 50, 180  # of a curve, in pixels; its width is that of the page
+_HEIGHT, _TOP, _FLOOR = 220, 62, 190  # of a curve, in pixels; its width is that of the page
 _SIDE, _EDGE = 4, 15  # percent: the margin, and how near a side a text cannot be centred
 _NARROW, _WIDE, _CHARACTER = (
     290,
@@ -72,14 +72,14 @@ def _figure(curve: Curve) -> str:
     shapes = []
     for line, (name, at) in enumerate(curve.marks.items()):
         x, y = f"{xs[at]:.2f}%", 12 + 15 * line
-        words = f'<text x="{x}" y="{y}" {_anchor(xs[at], 35)}>{name}: {_text(curve.labels[at])}</text>'
+        words = f'<text x="{x}" y="{y}" {_anchor(xs[at], 25)}>{name}: {_text(curve.labels[at])}</text>'
         rule = (
             f'<line x1="{x}" x2="{x}" y1="{ys[at]}" y2="{_FLOOR}"/><circle cx="{x}" cy="{ys[at]}" r="{6 + 3 * line}"/>'
         )
         shapes.append(f'<g class="{name}">{rule}{words}</g>')
     for at, (label, spelled) in enumerate(zip(curve.labels, curve.spelled, strict=True)):
         x, kinds = f"{xs[at]:.2f}%", " ".join(["label", *["narrow"] * (at in narrow), *["wide"] * (at in wide)])
-        places = (ys[at] - 13, spelled), (_FLOOR + 22, label)
+        places = (ys[at] - 14, spelled), (_FLOOR + 22, label)
         texts = "".join(f'<text x="{x}" y="{y}" {_anchor(xs[at])}>{_text(text)}</text>' for y, text in places)
         hint = f"<title>{_text(label)}: {_text(spelled)}</title>"
         shapes.append(f'<circle cx="{x}" cy="{ys[at]}" r="3.5">{hint}</circle><g class="{kinds}">{texts}</g>')

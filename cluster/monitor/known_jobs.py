@@ -22,7 +22,7 @@ from ...plan.core.s3 import S3Settings
 from ...plan.core.settings import Settings
 from ..protocol.home import home, write_private
 from .redaction import has_secret
-from .wording import job_command
+from .wording import job_command, spell_elapsed
 
 STATUS, REQUESTS, LOG = "status", "requests", "log.jsonl"
 DEFAULT_ROOT = ".shardjoin"
@@ -96,8 +96,9 @@ class KnownJob:
         is_dead = view["process"]["machine"] == _machine() and not _is_running(view["process"]["pid"])
         if not is_dead and silent_s * 1000 < SILENCE_MS:
             return {}
-        cause = f"The job has not reported for {silent_s} s: its process, or the cluster's head, was lost."
-        fix = f"To go on from its last snapshot: {job_command('resume', view['name'])}"
+        silence = spell_elapsed(silent_s)
+        cause = f"The job has not reported for {silence}: its process, or the cluster's head, was lost."
+        fix = f"To go on from its last snapshot: {job_command('resume', view['name'], self.state)}"
         return {"state": "failed", "health": "failed", "is_lost": True, "sentence": f"{cause} {fix}"}
 
 

@@ -32,7 +32,7 @@ def source_of(scan: Scan) -> str:
     """Where its rows come from, without any secret."""
     options = scan.table.options
     if path := options.get("path"):
-        return without_keys(path).partition("?")[0] if is_s3(path) else path
+        return without_keys(path).partition("?")[0] if is_s3(path) else path.replace("/./", "/")
     if topic := options.get("topic") or options.get("topic-pattern"):
         return f"topic {topic}"
     return f"its {options.get('connector')} source"

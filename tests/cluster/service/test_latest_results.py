@@ -1,5 +1,6 @@
 """What the page is given to show of a result. Jobs run in this process, and their samples go the usual way."""
 
+import json
 from datetime import datetime, timedelta
 
 import pytest
@@ -135,3 +136,27 @@ def test_rows_of_any_types_and_nulls_are_sampled(kind):
     view = shown(f"CREATE TABLE u LIKE t (EXCLUDING WATERMARKS); {query}", rows)
     assert [cells[-1] for cells in view["rows"]] == [f"{number}.00" for number in range(99, 87, -1)]
     assert len(view["plot"]["lines"]) == 6
+
+
+def carried(query, first, then, is_exact):
+    """The view of a job that takes `then`, after one that took `first`."""
+    earlier = json.loads(json.dumps(shown(query, first)))
+    write_json_lines("t.jsonl", then)
+    plan = plan_of(TABLE + query)
+    results = LatestResults(plan, plan.outputs[0], earlier, is_exact)
+    assert json.loads(json.dumps(results.view())) == earlier
+    for event in Run(plan, RunOptions("job", runtime="inline")).events():
+        if isinstance(event, Sample):
+            results.add(event.batch)
+    return results.view()
+
+
+def test_results_stay_below_those_that_follow_a_stop():
+    view = carried(f"SELECT {START}, ad, {CTR} FROM t GROUP BY ad, {MINUTE}", [row(0, 10, 1)], [row(1, 20, 4)], True)
+    assert ([cells[2] for cells in view["rows"]], lines(view)) == (["20", "10"], {"a": [0.1, 0.2]})
+
+
+def test_results_that_come_again_after_a_crash_show_once_and_as_they_now_are():
+    first, again = [row(0, 10, 1), row(1, 10, 2)], [row(1, 20, 6)]
+    view = carried(f"SELECT {START}, ad, {CTR} FROM t GROUP BY ad, {MINUTE}", first, again, False)
+    assert ([cells[2] for cells in view["rows"]], lines(view)) == (["20"], {"a": [0.1, 0.3]})
