@@ -9,9 +9,7 @@ import os
 import pickle
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from types import FunctionType
 from typing import Any, Self
 
 import cloudpickle
@@ -22,6 +20,7 @@ from ...plan.core.variables import UNSET_SECRET, Variables
 from ...plan.stages.plan import Plan
 from ...plan.stages.tables import ArrowTable, Table
 from ..protocol.release import release
+from .captured import CapturedValues
 from .redaction import has_secret, is_secret_name, is_secret_option, names_a_secret, used_in
 
 _MAX_BYTES = 16 << 20
@@ -84,7 +83,7 @@ def is_frame(table: object) -> bool:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Sets the tables' options aside, and gives up at what looks like a secret among the values of a function."""
+    """Sets the tables' options aside, and gives up at a function that may hold a secret."""
 
     def __init__(
         self, file: io.BytesIO, written: Mapping[str, str], variables: Mapping[str, str], secrets: set[str]
@@ -94,7 +93,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.options: list[dict[str, str]] = []
         self.withheld: dict[str, str] = {}
         self._numbers: dict[int, int] = {}  # by the id of a table's options
-        self._ours: dict[int, object] = {}  # the plan's own dicts, whose keys are names of columns
+        self._captured = CapturedValues(self)
 
     def persistent_id(self, value: object) -> int | None:
         if id(value) in self._numbers:
@@ -104,10 +103,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, Table) and id(value.options) not in self._numbers:
             self._numbers[id(value.options)] = len(self.options)
             self.options.append({key: self._storable(value, key) for key in value.options})
-        if type(value).__module__.startswith("shardjoin."):
-            self._ours |= {id(each): each for each in getattr(value, "__dict__", {}).values() if type(each) is dict}
-        elif self._is_secret(value):
-            raise NotStorableError("its functions hold what looks like a secret, and those are never stored")
+        if self._may_be_secret(value):
+            raise NotStorableError("its functions hold text that may be a secret, and those are never stored")
         return None
 
     def _storable(self, table: Table, key: str) -> str:
@@ -121,16 +118,12 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.withheld |= dict.fromkeys(UNSET_SECRET.findall(text), f"what it was in {what}")
         return text
 
-    def _is_secret(self, value: object) -> bool:
+    def _may_be_secret(self, value: object) -> bool:
+        """The text in a function's own code is stored as that of a script is, unless it is known to be a secret."""
         if isinstance(value, str | bytes):
             text = value if isinstance(value, str) else value.decode(errors="replace")
             return has_secret(text) or any(secret in text for secret in self._secrets)
-        if isinstance(value, FunctionType):  # its globals come by as a dict
-            value = _named_values(value)
-        if not isinstance(value, dict) or id(value) in self._ours:
-            return False
-        texts = (name for name, each in value.items() if isinstance(each, str | bytes) and each)
-        return any(isinstance(name, str) and is_secret_name(name) for name in texts)
+        return (callable(value) or hasattr(value, "__dict__")) and self._captured.have_text(value)
 
 
 class _Unpickler(pickle.Unpickler):
@@ -155,17 +148,6 @@ def _known_secrets(plan: Plan) -> set[str]:
     found = {value for table in tables for key, value in table.options.items() if is_secret_option(key, value, {})}
     found |= {*plan.settings.s3.keys.values(), *(value for name, value in os.environ.items() if is_secret_name(name))}
     return {value for value in found if len(value) >= _SHORTEST_SECRET}
-
-
-def _named_values(function: FunctionType) -> dict[str, object]:
-    """Its defaults, and what it closes over."""
-    code = function.__code__
-    arguments = code.co_varnames[: code.co_argcount]
-    found = dict(zip(reversed(arguments), reversed(function.__defaults__ or ()), strict=False))
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # it has no value yet
-            found[name] = cell.cell_contents
-    return found
 
 
 def _without_places(plan: Plan) -> Plan:

@@ -7,8 +7,10 @@ import sys
 import threading
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pytest
 from harness import bag, published
@@ -144,21 +146,31 @@ def holding(value):
     return lambda shown, click, context: value
 
 
-def closing_over(api_key):
-    return lambda shown, click, context: api_key
+FETCHED = "hunter2"
+
+
+class Client:
+    def __init__(self, given):
+        self.given = given
+
+    def pair(self, shown, click, context):
+        return self.given
 
 
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (closing_over("hunter2"), "secret"),
+        (holding("hunter2"), "secret"),
+        (lambda shown, click, context: [FETCHED for _ in shown], "secret"),
+        (Client(b"hunter2").pair, "secret"),
+        (partial(lambda *_, k: k, k=[Client("hunter2")]), "secret"),
         (lambda shown, click, context, password="hunter2": None, "secret"),
         (holding({"headers": {"Authorization": "hunter2"}}), "secret"),
-        (holding("postgresql://me:hunter2@db/ads"), "secret"),
-        (holding("Bearer hunter2-from-env"), "secret"),
-        (holding("hunter2-from-options"), "secret"),
-        (holding(threading.Lock()), "cannot be pickled"),
-        (holding(bytearray(17 << 20)), "more than 16 MiB"),
+        (lambda *_: "postgresql://me:hunter2@db/ads", "secret"),
+        (lambda *_: "Bearer hunter2-from-env", "secret"),
+        (lambda *_: "hunter2-from-options", "secret"),
+        (holding(threading.Lock()), "secret"),
+        (holding(np.zeros(17 << 20, np.uint8)), "more than 16 MiB"),
     ],
 )
 def test_a_function_that_may_not_be_stored_leaves_the_job_to_its_program(monkeypatch, function, words):
@@ -173,7 +185,9 @@ def test_neither_values_nor_a_column_named_like_a_secret_keeps_a_plan_from_being
     pipeline = shardjoin.sql(f"{DECLARED} INSERT INTO o SELECT i.* FROM i JOIN (VALUES ('a')) v (x) ON ad = x")
     shown = pipeline.stream("i").select("id", "ad AS token", "ts").key_by("id")
     join = shown.interval_join(pipeline.stream("c").key_by("id")).between(timedelta(0), timedelta(0))
-    join.process(holding(None), "id BIGINT, ad STRING, clicked TIMESTAMP(3)").write_to("o")
+    join.process(holding([1, Client(2.5).pair, pa.array, len]), "id BIGINT, ad STRING, clicked TIMESTAMP(3)").write_to(
+        "o"
+    )
     assert recorded(pipeline).plan().calls_python
 
 
