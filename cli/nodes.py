@@ -4,10 +4,12 @@ import time
 from pathlib import Path
 
 from ..cluster.launch import standing
-from ..cluster.monitor.known_jobs import is_live, known_jobs, this_process
+from ..cluster.launch.machines.running_jobs import supervised_jobs
+from ..cluster.monitor.known_jobs import KnownJob
 from ..cluster.monitor.wording import job_command
 from ..cluster.protocol.home import token_path
 from ..cluster.ray.connection import is_loopback, nodes_of, remote_head
+from ..connectors.base import Json
 from ..plan.core.errors import UserError
 from ..plan.core.s3 import S3Settings
 from .flags import FormatName
@@ -52,7 +54,7 @@ def start_node(
 
 def stop_nodes(s3: S3Settings) -> None:
     nodes = standing.started_nodes()
-    _stop_jobs({process.pid for node in nodes if node.spec.is_head for process in node.processes()}, s3)
+    _stop_jobs(supervised_jobs(nodes, say, s3))
     standing.stop_nodes(nodes)
     for node in nodes:
         say(f"Stopped the {'head' if node.spec.is_head else 'worker'} of the cluster at {node.spec.address}.")
@@ -88,11 +90,8 @@ def _print_nodes(address: str, output_format: FormatName) -> None:
     print_records(records, output_format)
 
 
-def _stop_jobs(pids: set[int], s3: S3Settings) -> None:
-    """The jobs that these processes supervise get a moment for a last snapshot."""
-    processes = [this_process() | {"pid": pid} for pid in pids]
-    known = known_jobs(say, s3) if pids else []
-    jobs = [(job, view) for job, view in known if is_live(view) and view["process"] in processes]
+def _stop_jobs(jobs: list[tuple[KnownJob, Json]]) -> None:
+    """They get a moment for a last snapshot."""
     for job, view in jobs:
         job.ask(view, "stop")
     deadline_s = time.monotonic() + _JOBS_STOP_S

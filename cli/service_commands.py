@@ -32,7 +32,7 @@ JobName = Annotated[str, typer.Argument(metavar="NAME", help="The job's name.", 
 Address = Annotated[
     str | None, typer.Option(metavar="HOST:PORT", envvar="SHARDJOIN_ADDRESS", help="The cluster's, from any machine.")
 ]
-Config = Annotated[Path, typer.Argument(metavar="CONFIG.yaml", help="A config of Ray's launcher.", show_default=False)]
+Config = Annotated[Path, typer.Argument(metavar="CONFIG.yaml", help="See the files in deploy/.", show_default=False)]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 
@@ -260,16 +260,15 @@ def serve(
 
 @cluster.command()
 def up(config: Config, yes: Yes = False) -> None:
-    """Launch a cluster on other machines, through Ray's launcher."""
-    from ..cluster.launch.launcher import launch
+    """Launch a cluster on other machines, or bring it up to date with its file."""
+    from . import launch
 
-    launch(config, yes)
-    say(f"Submit jobs on the head. To end the cluster, use not ray down but: shardjoin cluster down {config}")
+    launch.up(config, yes)
 
 
 @cluster.command()
 def down(config: Config, yes: Yes = False) -> None:
     """End a cluster that cluster up launched."""
-    from ..cluster.launch.launcher import tear_down
+    from . import launch
 
-    tear_down(config, yes)
+    launch.down(config, yes)

@@ -1,6 +1,13 @@
-# A cluster on EC2:  pip install boto3 && shardjoin cluster up deploy/aws.yaml
+# A cluster on EC2, through Ray's launcher. Fill in the image below. Then, at the root of the repository:
+#
+#   aws cloudformation deploy --template-file deploy/aws-roles.yaml --stack-name shardjoin \
+#     --capabilities CAPABILITY_NAMED_IAM --parameter-overrides Bucket=MY-BUCKET
+#   python -m pip wheel --no-deps --wheel-dir dist .
+#   pip install boto3
+#   shardjoin cluster up deploy/aws.yaml
+#
 # Keep state folders, input and output on s3:// or Kafka, since these machines share no disk.
-# This file has been checked against Ray's schema, and never launched.
+# This file has never been launched on AWS. Its commands have run on other hosts, and its calls to EC2 against a mock.
 cluster_name: shardjoin
 max_workers: 2
 
@@ -25,6 +32,8 @@ available_node_types:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true}
       MetadataOptions: {HttpTokens: required}
+      # Ray's default role lacks iam:PassRole, without which the head cannot start a worker that has a role.
+      IamInstanceProfile: {Name: shardjoin-head}
   worker:
     min_workers: 2
     max_workers: 2
@@ -34,17 +43,21 @@ available_node_types:
       ImageId: *image
       BlockDeviceMappings: *disks
       MetadataOptions: {HttpTokens: required}
-      IamInstanceProfile: {Name: REPLACE}  # with access to the jobs' buckets
+      IamInstanceProfile: {Name: shardjoin-worker}
 
-# Build the wheel first, at the root of the repository:  python -m pip wheel --no-deps --wheel-dir dist .
 file_mounts:
   ~/shardjoin-dist: dist
 
 # `shardjoin cluster down` looks for the command in ~/shardjoin-env. The launcher itself needs `ray` on the PATH.
 setup_commands:
-  - sudo apt-get update && sudo apt-get install -y python3-venv
-  - python3 -m venv ~/shardjoin-env
-  - ~/shardjoin-env/bin/pip install boto3 "$(ls -t ~/shardjoin-dist/shardjoin-*.whl | head -n 1)"
+  - cloud-init status --wait; sudo apt-get update && sudo apt-get -o DPkg::Lock::Timeout=300 install -y python3-venv
+  - test ! -x ~/shardjoin-env/bin/shardjoin || ~/shardjoin-env/bin/shardjoin cluster stop
+  - test -x ~/shardjoin-env/bin/pip || python3 -m venv ~/shardjoin-env
+  # Without --force-reinstall, pip would keep an older build of the same version.
+  - >-
+    wheel=$(ls -t ~/shardjoin-dist/shardjoin-*.whl | head -n 1) &&
+    ~/shardjoin-env/bin/pip install --quiet --force-reinstall --no-deps "$wheel" &&
+    ~/shardjoin-env/bin/pip install --quiet boto3 "$wheel"
   - grep -q shardjoin-env ~/.bashrc || echo 'export PATH=$HOME/shardjoin-env/bin:$PATH' >> ~/.bashrc
 head_setup_commands: []
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,23 +11,39 @@ from typing import Any
 import yaml
 
 from ...plan.core.errors import JobError, UserError
-from ..protocol.home import find_token
+from ..protocol.home import find_token, token_path
+from ..protocol.tls import require_strong
 from ..ray import internals
+from .machines.ssh import WayIn
+from .standing import PORT
 
 _STARTS = ("head_start_ray_commands", "worker_start_ray_commands")
 _STOP = "PATH=$HOME/shardjoin-env/bin:$PATH shardjoin cluster stop"
 _FIX = "Start from deploy/machines.yaml or deploy/aws.yaml."
 
 
-def check_config(path: Path) -> Any:
-    """Contacts nothing."""
+def read_config(path: Path) -> dict[str, Any]:
+    """A config of Ray's launcher, or a list of machines."""
     try:
         config = yaml.safe_load(path.read_bytes())
     except OSError as error:
         raise UserError(str(path), f"cannot read the file: {error.strerror}.", "Check its path.") from None
-    except yaml.YAMLError:
-        raise UserError(str(path), "this is not valid YAML.", _FIX) from None
-    if not isinstance(config, dict) or not all(config.get(key) for key in _STARTS):
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise UserError(f"{path}:{mark.line + 1}" if mark else str(path), "this is not valid YAML.", _FIX) from None
+    if not isinstance(config, dict):
+        raise UserError(str(path), "this file describes no cluster.", _FIX)
+    return config
+
+
+def is_for_ray(config: dict[str, Any]) -> bool:
+    return "provider" in config
+
+
+def check_config(path: Path) -> Any:
+    """Contacts nothing."""
+    config = read_config(path)
+    if not all(config.get(key) for key in _STARTS):
         raise UserError(str(path), f"without {' and '.join(_STARTS)}, Ray would use its own, with `ray stop`.", _FIX)
     if any(re.search(r"\bray\s+stop\b", str(value)) for key, value in config.items() if str(key).endswith("commands")):
         cause = "`ray stop` ends every Ray process on a machine, whoever started it."
@@ -39,12 +56,22 @@ def check_config(path: Path) -> Any:
     return config
 
 
-def launch(path: Path, yes: bool) -> None:
-    check_config(path)
+def launch(path: Path, yes: bool) -> WayIn:
+    config = check_config(path)
+    if found := re.search(r"[\w-]*REPLACE\b", str(config)):
+        raise UserError(str(path), f"{found[0]} is a placeholder.", "Put your own value there.")
+    if missing := [name for name in ("ssh", "rsync") if not shutil.which(name)]:
+        raise UserError(None, f"Ray's launcher needs {' and '.join(missing)} on this machine.", "Install it.")
     if token := find_token():  # without one, the launcher makes ~/.ray/auth_token. It copies either to the nodes.
-        os.environ["RAY_AUTH_TOKEN"] = token
+        require_strong(token)
+        if not os.environ.get("RAY_AUTH_TOKEN") and token_path().exists():
+            os.environ.setdefault("RAY_AUTH_TOKEN_PATH", str(token_path()))
     with _reporting(path):
         internals.launch_cluster(str(path), yes)
+        auth, outer_ip, ip = internals.find_launched_head(config)
+    key = ["-i", os.path.expanduser(auth["ssh_private_key"])] if "ssh_private_key" in auth else []
+    port = re.search(r"--port[ =](\d+)", str(config[_STARTS[0]]))
+    return WayIn(["ssh", *key, f"{auth['ssh_user']}@{outer_ip}"], outer_ip, ip, int(port[1]) if port else PORT)
 
 
 def tear_down(path: Path, yes: bool) -> None:

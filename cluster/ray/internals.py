@@ -3,6 +3,7 @@
 Ray reads its settings when it is imported, so each function imports it only when it is called.
 """
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -124,7 +125,18 @@ def validate_launcher_config(config: Any) -> None:
 
 
 def launch_cluster(path: str, yes: bool) -> None:
+    # The newer autoscaler starts no worker from a list of machines, and does not upgrade one that has joined.
+    os.environ["RAY_UP_enable_autoscaler_v2"] = "0"  # noqa: SIM112
     _launcher().create_or_update_cluster(path, None, None, no_restart=False, restart_only=False, yes=yes)
+
+
+def find_launched_head(config: Any) -> tuple[dict[str, str], str, str]:
+    """The config's `auth` with the key that Ray has chosen, and the head's addresses for ssh and for other nodes."""
+    launcher = _launcher()
+    config = launcher._bootstrap_config(config)
+    provider = launcher._get_node_provider(config["provider"], config["cluster_name"])
+    head = launcher._get_running_head_node(config, "", None)
+    return config["auth"], provider.external_ip(head) or provider.internal_ip(head), provider.internal_ip(head)
 
 
 def tear_down_cluster(path: str, yes: bool, stop: str, then: Callable[[], None]) -> None:

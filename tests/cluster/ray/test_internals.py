@@ -157,7 +157,7 @@ def test_the_head_lists_its_nodes_and_actors():
     ],
 )
 def test_the_launcher_takes_our_arguments(monkeypatch, function, call, first):
-    """test_deploy.py runs the rest of the launcher, against a stand-in for ssh."""
+    """test_launch.py runs the rest of the launcher, over sshd."""
     signature, given = inspect.signature(getattr(commands, function)), {}
     monkeypatch.setattr(
         commands, function, lambda *each, **named: given.update(signature.bind(*each, **named).arguments)

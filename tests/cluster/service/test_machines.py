@@ -1,25 +1,11 @@
 """One job through everything that can happen to a cluster's machines."""
 
 import shutil
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 from harness import bag, published, wait_for
-from service.ads import PAIRS, Traffic, lack, refusal, report_of, require, succeed, wait_for_view
-from service.hosts import Network
-
-
-@pytest.fixture
-def network(here):
-    require("ip", "nft", root=True)
-    try:
-        network = Network(here)
-    except subprocess.CalledProcessError as error:
-        lack(f"this test needs network namespaces: {error.stderr}")
-    with closing(network):
-        yield network
+from service.ads import PAIRS, Traffic, refusal, report_of, succeed, wait_for_view
 
 
 @pytest.mark.slow

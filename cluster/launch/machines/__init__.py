@@ -1,0 +1,1 @@
+"""Launches a cluster on a list of machines, over ssh."""
