@@ -82,7 +82,8 @@ def _print_nodes(address: str, output_format: FormatName) -> None:
             "state": "alive" if node.is_alive else "lost",
             "cpus": node.cpus,
             "jobs": node.actors.get("supervisor", 0),
-            **{f"{role}s": node.actors.get(role, 0) for role in ("coordinator", "router", "shard", "aggregator")},
+            "coordinators": node.actors.get("publisher", 0),  # each is in its job's own process, beside that actor
+            **{f"{role}s": node.actors.get(role, 0) for role in ("router", "shard", "aggregator")},
         }
         for node in nodes
         if node.is_alive or node.ip not in alive

@@ -13,7 +13,7 @@ from ..change.change import Change
 from ..change.cuts import bridges, cuts_of, with_cuts
 from ..inputs.alignment import Basis
 from ..inputs.backlog import Splits
-from ..inputs.positions import Inputs
+from ..inputs.positions import Inputs, with_marks
 from ..protocol.job import JobGraph, WorkerId
 from ..protocol.messages import Orders, Report, Saved, Shown
 from ..protocol.status import JobState, Status
@@ -313,7 +313,9 @@ class Coordinator:
     def _with_parts(self, manifest: Manifest, parts: Sequence[Saved]) -> Manifest:
         written = sum(part.bytes_written for part in parts), sum(part.bytes_new for part in parts)
         counters = manifest.counters | self._statistics.snapshot_counters(*written)
-        return replace(manifest, stages=stages_in(parts), counters=counters).following(self._saver.manifest)
+        sources = with_marks(manifest.sources, {key: mark for part in parts for key, mark in part.marks.items()})
+        whole = replace(manifest, sources=sources, stages=stages_in(parts), counters=counters)
+        return whole.following(self._saver.manifest)
 
     def _save_on(self, steps: Steps, values: Any) -> None:
         try:

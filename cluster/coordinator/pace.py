@@ -1,7 +1,7 @@
 """When the next round may start: at once while there is a backlog, and ever more rarely while nothing comes."""
 
 IN_FLIGHT = 3
-_BUSY_PAUSE_MS, _IDLE_PAUSE_MS = 25, 600  # between the rounds of a job that has caught up
+_BUSY_PAUSE_MS, _IDLE_PAUSE_MS = 40, 600  # between the rounds of a job that has caught up
 _WAITING_PAUSE_MS, _WAITING_MS = 150, 5_000  # while the last rows may still be waiting for their clock
 
 

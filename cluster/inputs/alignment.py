@@ -26,6 +26,7 @@ class Basis:
 @dataclass
 class _Partition:
     router: int
+    first_mark: Json  # where this attempt has found it
     report: PartitionReport
     last_row_ms: int
     moved_ms: int
@@ -64,7 +65,7 @@ class Alignment:
         loads = Counter(partition.router for partition in self._partitions.values())
         of_scan = Counter(partition.router for (index, _), partition in self._partitions.items() if index == scan)
         router = min(range(self._routers), key=lambda router: (of_scan[router], loads[router]))
-        self._partitions[scan, name] = _Partition(router, PartitionReport(mark, START), now_ms, now_ms)
+        self._partitions[scan, name] = _Partition(router, mark, PartitionReport(None, START), now_ms, now_ms)
         self._unassigned.append((scan, name))
 
     def note_listing(self, scan: int, now_ms: int | None) -> None:
@@ -82,12 +83,12 @@ class Alignment:
         return any(partition.report.watermark_ms > partition.listed_ms for partition in ours)
 
     def marks(self, scan: int) -> dict[str, Json]:
-        return {name: partition.report.mark for (index, name), partition in self._partitions.items() if index == scan}
+        return {name: partition.first_mark for (index, name), partition in self._partitions.items() if index == scan}
 
     def take_assignments(self) -> list[dict[PartitionId, Json]]:
         shares: list[dict[PartitionId, Json]] = [{} for _ in range(self._routers)]
         for key in self._unassigned:
-            shares[self._partitions[key].router][key] = self._partitions[key].report.mark
+            shares[self._partitions[key].router][key] = self._partitions[key].first_mark
         self._unassigned.clear()
         return shares
 

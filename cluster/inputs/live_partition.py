@@ -55,6 +55,11 @@ class LivePartition:
         self._before_listing_ms = START
 
     @property
+    def mark(self) -> Json:
+        """Just after the rows that rounds have taken."""
+        return self._report.mark
+
+    @property
     def is_passing_on(self) -> bool:
         """While true, its source is not polled."""
         return bool(self._lowest_ms)

@@ -1,5 +1,6 @@
 """Where a job stands in all its input, and what the routers are to read next."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import closing
 
@@ -12,7 +13,7 @@ from ...plan.stages.normalize import CHANGE_ID, PARTITION
 from ...plan.stages.plan import Plan
 from ...shards.core.watermarks import END, START, Watermarks
 from ..protocol.job import JobGraph
-from ..protocol.messages import Reading
+from ..protocol.messages import PartitionId, Reading
 from ..snapshots.state_folder import Manifest
 from .alignment import Alignment, Basis
 from .backlog import Backlog, position_anew
@@ -96,7 +97,7 @@ class Inputs:
         return self.backlog.positions() | {index: {"watermark_ms": time_ms} for index, time_ms in self._sent_ms.items()}
 
     def reported(self, issued: Mapping[int, Json]) -> dict[str, Json]:
-        """Call once the rounds before `issued` have reported, and no later one."""
+        """Call once the rounds before `issued` have ended. `with_marks` then adds what the routers know."""
         for index, files in self._files.items():
             files.require_unchanged(issued[index]["versions"])
         return {
@@ -128,6 +129,17 @@ class Inputs:
             marked = (field.name for field in (CHANGE_ID, PARTITION) if field in scan.fields)
             times |= dict.fromkeys(marked, self.alignment.caught_up_ms(index))
         return Watermarks(times)
+
+
+def with_marks(positions: Mapping[str, Json], marks: Mapping[PartitionId, Json]) -> dict[str, Json]:
+    """A partition that no router has been given yet stays where it was found."""
+    by_scan: dict[str, dict[str, Json]] = defaultdict(dict)
+    for (scan, name), mark in marks.items():
+        by_scan[str(scan)][name] = mark
+    moved = {
+        scan: positions[scan] | {"partitions": positions[scan]["partitions"] | each} for scan, each in by_scan.items()
+    }
+    return {**positions, **moved}
 
 
 def is_interleaved(position: Json) -> bool:

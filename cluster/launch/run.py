@@ -230,14 +230,13 @@ class Run:
 def layout_for(plan: Plan, shards: int | None, cpus: int | None, input_bytes: int) -> Layout:
     """`cpus` is None for the inline runtime."""
     settings = plan.settings
-    half = min(cpus, max(cpus // 2, 2)) if cpus else 1
-    # A live job pays for each shard in every round, and on a small machine it is the routers that fill the CPUs.
-    enough = max(cpus // 2, 1) if cpus and not plan.finite else half
+    half = max((cpus or 0) // 2, 1)
+    # A live job pays for each worker in every round. Over finite input, routers and shards work in separate passes.
+    enough, most_routers = (min(cpus, max(half, 2)), cpus) if cpus and plan.finite else (half, half)
     # A parallelism meant for a Flink cluster would swamp a laptop with processes.
     shards = shards or min(settings.shards or enough, max(cpus or 0, 8), KEY_GROUPS)
-    # Routers decode finite input in a first pass, while the shards have nothing to do.
-    busy = min(-(-input_bytes // settings.read_bytes), cpus or 1) if plan.finite else half
-    routers = settings.routers or max(busy, 1)
+    reads = -(-input_bytes // settings.read_bytes) if plan.finite else most_routers
+    routers = settings.routers or max(min(reads, most_routers), 1)
     return Layout(routers, shards, settings.aggregators or (max(shards // 4, 1) if cpus else 1))
 
 

@@ -51,7 +51,10 @@ class Parcel:
 
 @dataclass(frozen=True)
 class PartitionReport:
-    """`mark` is all that another router needs to go on from here. `offset_ms` is that of its wall clock, if known."""
+    """`offset_ms` is that of its wall clock, if known.
+
+    `mark` is all that another router needs to go on from here. It is large, so it is sent only with a snapshot.
+    """
 
     mark: Json
     watermark_ms: int
@@ -93,3 +96,4 @@ class Saved:
     staged: Mapping[str, list[Json]]
     bytes_written: int = 0
     bytes_new: int = 0
+    marks: Mapping[PartitionId, Json] = field(default_factory=dict)

@@ -34,9 +34,10 @@ from ..inputs.scanning import (
 )
 from ..protocol import records
 from ..protocol.job import JobGraph, WorkerId
-from ..protocol.messages import Orders, PartitionId, Reading, Report, Task
+from ..protocol.messages import Orders, PartitionId, Reading, Report, Saved, Task
 from ..protocol.recent import strays_counter
 from ..protocol.spool import Spooled
+from ..snapshots.state_files import Writes
 from ..snapshots.state_folder import Stamp
 from .failed_rows import ScanGuard
 from .member import Surroundings
@@ -96,12 +97,16 @@ class Router(Worker):
         late_rows, self._late_rows = self._late_rows, {}
         given = reading.watermarks
         watermarks = {index: given[index].held_back(scan.time, scan.lateness_ms) for index, scan in self._scans.items()}
-        return {READ: self._end_task(watermarks, late_rows, partitions=reports)}
+        bare = {key: replace(report, mark=None) for key, report in reports.items()}
+        return {READ: self._end_task(watermarks, late_rows, partitions=bare)}
 
     def close(self) -> None:
         for source in self._sources.values():
             source.close()
         super().close()
+
+    def _save(self, writes: Writes) -> Saved:
+        return Saved({}, {}, marks={key: partition.mark for key, partition in self._partitions.items()})
 
     def _decode_split(self, index: int, split: Split, now_ms: int) -> Scanned:
         source, scan = self._sources[index], self._scans[index]

@@ -88,7 +88,7 @@ class Worker(Member):
         return writes.then(saved)
 
     def _save(self, writes: Writes) -> Saved:
-        return Saved({}, {})
+        raise NotImplementedError
 
     def _begin_round(self, orders: Orders) -> None:
         self._spreads, self._rounds = orders.spreads, self._rounds + 1

@@ -28,9 +28,9 @@ from .starts import Position
 _PROOF_INTERVAL_S = 0.25
 _PROOF_LIFE_S = 0.5
 _BRIEF_TIMEOUT_S = 2.0  # for questions that can be put again later
-# Brokers would answer a fetch at every write, though rounds take the records only every 25 ms. These two go together:
+# Brokers would answer a fetch at every write, though rounds take the records only every 40 ms. These two go together:
 # a table's own longer wait would delay records, and its own smaller fetches would never fill.
-_BATCHED_FETCHES = {"fetch.min.bytes": 64 << 10, "fetch.wait.max.ms": 25}
+_BATCHED_FETCHES = {"fetch.min.bytes": 64 << 10, "fetch.wait.max.ms": 10}
 
 
 def open_kafka(options: TableOptions, fields: tuple[Field, ...], upsert: bool = False) -> FiniteSource | LiveSource:

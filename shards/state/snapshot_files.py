@@ -19,7 +19,8 @@ def write_batches(files: SnapshotFiles, schema: pa.Schema, batches: Iterable[pa.
     """Each file lists the numbers of its `batches`."""
     written, waiting = [], iter(batches)
     for first in waiting:
-        stream, count = pa.BufferOutputStream(), 0
+        # Arrow's own pool gives its pages back at once, and a round would wait while they are faulted in again.
+        stream, count = pa.BufferOutputStream(pa.system_memory_pool()), 0
         with pa.ipc.new_file(stream, schema) as writer:
             for rows in itertools.chain([first], waiting):
                 writer.write_batch(rows)
