@@ -214,7 +214,7 @@ def start_node(
     output_format: Format = FormatName.table,
 ) -> None:
     """Start a head on this machine, or with --address a worker. A head is on loopback unless it has --listen."""
-    from . import nodes
+    from .clusters import nodes
 
     nodes.start_node(address, listen, port, cpus, autoscaling_config, output_format)
 
@@ -222,7 +222,7 @@ def start_node(
 @cluster.command("stop")
 def stop_nodes(conf: Conf = None, overrides: Overrides = None) -> None:
     """End what cluster start began on this machine. A head first stops its jobs."""
-    from . import nodes
+    from .clusters import nodes
 
     nodes.stop_nodes(settings_of(conf, overrides).s3)
 
@@ -230,7 +230,7 @@ def stop_nodes(conf: Conf = None, overrides: Overrides = None) -> None:
 @cluster.command("status")
 def show_nodes(address: Address = None, output_format: Format = FormatName.table) -> None:
     """List the cluster's nodes and what runs on each."""
-    from . import nodes
+    from .clusters import nodes
 
     nodes.show_nodes(address, output_format)
 
@@ -261,7 +261,7 @@ def serve(
 @cluster.command()
 def up(config: Config, yes: Yes = False) -> None:
     """Launch a cluster on other machines, or bring it up to date with its file."""
-    from . import launch
+    from .clusters import launch
 
     launch.up(config, yes)
 
@@ -269,6 +269,6 @@ def up(config: Config, yes: Yes = False) -> None:
 @cluster.command()
 def down(config: Config, yes: Yes = False) -> None:
     """End a cluster that cluster up launched."""
-    from . import launch
+    from .clusters import launch
 
     launch.down(config, yes)

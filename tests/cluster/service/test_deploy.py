@@ -14,7 +14,7 @@ import pytest
 import yaml
 from harness import COMMAND
 
-from shardjoin.cli.launch import up
+from shardjoin.cli.clusters.launch import up
 from shardjoin.cluster.launch.launcher import check_config
 from shardjoin.cluster.launch.machines.config import cluster_of
 from shardjoin.cluster.monitor.metrics import METRICS

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import typer
 
-from ..cluster.launch import launcher
-from ..cluster.launch.machines import rollout
-from ..cluster.launch.machines.config import cluster_of
-from ..cluster.protocol.home import token_path
-from ..plan.core.errors import UserError
-from .terminal import say
+from ...cluster.launch import launcher
+from ...cluster.launch.machines import rollout
+from ...cluster.launch.machines.config import cluster_of
+from ...cluster.protocol.home import token_path
+from ...plan.core.errors import UserError
+from ..terminal import say
 
 _CONNECT_S = 3
 

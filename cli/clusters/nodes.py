@@ -3,18 +3,18 @@
 import time
 from pathlib import Path
 
-from ..cluster.launch import standing
-from ..cluster.launch.machines.running_jobs import supervised_jobs
-from ..cluster.monitor.known_jobs import KnownJob
-from ..cluster.monitor.wording import job_command
-from ..cluster.protocol.home import token_path
-from ..cluster.ray.connection import is_loopback, nodes_of, remote_head
-from ..connectors.base import Json
-from ..plan.core.errors import UserError
-from ..plan.core.s3 import S3Settings
-from .flags import FormatName
-from .listing import print_records
-from .terminal import say
+from ...cluster.launch import standing
+from ...cluster.launch.machines.running_jobs import supervised_jobs
+from ...cluster.monitor.known_jobs import KnownJob
+from ...cluster.monitor.wording import job_command
+from ...cluster.protocol.home import token_path
+from ...cluster.ray.connection import is_loopback, nodes_of, remote_head
+from ...connectors.base import Json
+from ...plan.core.errors import UserError
+from ...plan.core.s3 import S3Settings
+from ..flags import FormatName
+from ..listing import print_records
+from ..terminal import say
 
 _JOBS_STOP_S = 60
 
