@@ -1,6 +1,7 @@
 """Has a cluster's head run functions. Nothing is sent before the head has shown that it has the token."""
 
 import json
+import os
 import re
 import socket
 import ssl
@@ -19,6 +20,7 @@ from ..protocol.tls import AUTHORITY_NAME, client_context
 from .messages import MAX_BYTES, PROTOCOL, Greeting, line, python_version
 
 _CONNECT_S, _HANDSHAKE_S, _SILENCE_S = 5, 8, 30
+_SUGGESTED = re.compile(r"shardjoin (list|status|logs|stop|resume|rescale|savepoint|submit)\b(?!.*--address)")
 _PROTOCOLS = [PROTOCOL, "h2"]  # Ray's gRPC takes the second, and would end a handshake without it
 
 
@@ -52,6 +54,12 @@ class Head(Greeting):
                 link.sendall(line(bytes=len(call), is_passive=is_passive))
                 for start in range(0, len(call), 1 << 16):  # the time limit is for each piece
                     link.sendall(call[start : start + (1 << 16)])
+            return self._relay(messages)
+
+    def _relay(self, messages: Iterator[Any]) -> Any:
+        """The head does not know how it was dialled, so the commands that it suggests lack the address."""
+        hint = ""
+        try:
             while True:
                 match next(messages):
                     case {"stdout": text}:
@@ -62,6 +70,18 @@ class Head(Greeting):
                         sys.exit(code)
                     case {"result": result}:
                         return result
+                hint = hint or self._hint_for(text)
+        except (UserError, JobError) as error:
+            if addition := self._hint_for(error.fix):
+                raise type(error)(error.place, error.cause, f"{error.fix}\n{addition}") from None
+            raise
+        finally:
+            if hint:
+                print(hint, file=sys.stderr)
+
+    def _hint_for(self, text: str) -> str:
+        is_needed = os.environ.get("SHARDJOIN_ADDRESS") != self.dialled and not text.startswith("{")
+        return f"From this machine, add --address {self.dialled}" if is_needed and _SUGGESTED.search(text) else ""
 
     def require_same_python(self) -> None:
         """For a call that carries compiled code, as a lambda does."""

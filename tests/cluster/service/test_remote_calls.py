@@ -165,3 +165,19 @@ def test_only_a_passive_call_ends_with_its_client(head, here, is_passive):
         head.call(os.mkdir, str(here / "go"))
     wait_for(lambda: not psutil.pid_exists(pid))
     assert Path("done").exists() != is_passive
+
+
+def test_a_command_that_the_head_suggests_comes_with_the_address(head, capsys, monkeypatch):
+    def refuse():
+        from shardjoin.plan.core.errors import UserError
+
+        raise UserError("ctr", "it is stopped.", "Run shardjoin resume ctr")
+
+    hint = f"From this machine, add --address {head.dialled}"
+    with pytest.raises(UserError, match=f"resume ctr\n{hint}"):
+        head.call(refuse)
+    head.call(print, "To go on: shardjoin resume ctr")
+    assert capsys.readouterr().err == f"{hint}\n"
+    monkeypatch.setenv("SHARDJOIN_ADDRESS", head.dialled)
+    head.call(print, "To go on: shardjoin resume ctr")
+    assert capsys.readouterr().err == ""

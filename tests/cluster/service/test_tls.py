@@ -8,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from service.ads import require
 
+from shardjoin.cluster.launch.adoption import certify
 from shardjoin.cluster.protocol import tls
 from shardjoin.plan.core.errors import UserError
 
 TOKEN, OTHER = "0123456789abcdef" * 4, "fedcba9876543210" * 4
 
 
-def heard_by(server, client):
+def heard_by(server, client, name=None):
     def listen(end):
         with server.wrap_socket(end, server_side=True) as link:
             return link.recv(10)
@@ -22,7 +23,7 @@ def heard_by(server, client):
     near, far = socket.socketpair()
     with near, far, ThreadPoolExecutor() as pool:
         heard = pool.submit(listen, far)
-        with client.wrap_socket(near) as link:
+        with client.wrap_socket(near, server_hostname=name) as link:
             link.sendall(b"secret")
             return heard.result()
 
@@ -58,3 +59,16 @@ def test_a_token_that_could_be_guessed_is_refused(token):
     with pytest.raises(UserError, match="could be guessed"):
         tls.require_strong(token)
     tls.require_strong(TOKEN)
+
+
+def test_the_files_of_certify_serve_a_peer_that_checks_the_name(tmp_path, monkeypatch):
+    monkeypatch.setenv("RAY_AUTH_TOKEN", TOKEN)
+    certify(tmp_path / "keys", ["10.0.0.7", "head.example"])
+    server = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    server.load_cert_chain(tmp_path / "keys/node.pem", tmp_path / "keys/node.key")
+    client = tls.client_context(TOKEN)
+    client.check_hostname = True
+    assert [heard_by(server, client, name) for name in ("10.0.0.7", "head.example")] == [b"secret"] * 2
+    with pytest.raises(ssl.SSLCertVerificationError):
+        heard_by(server, client, "other.example")
+    assert (tmp_path / "keys/node.key").stat().st_mode & 0o077 == 0

@@ -279,3 +279,13 @@ def test_a_longer_wait_of_the_tables_own_holds_no_record_back(source, kafka):
     topic.send(*numbers(0))
     live = started(source("n INT", topic.options({"properties.fetch.max.wait.ms": 50_000})))
     assert wait_for(lambda: rows_of(share.decoded for share in live.poll([], SIZE) if share.decoded), 45) == [{"n": 0}]
+
+
+def test_an_idle_source_tells_of_input_and_loses_none_by_that(kafka, source):
+    topic = kafka.topic(2)
+    live = started(source("n INT", topic.options()))
+    assert read(live) == []
+    wait_for(lambda: not live.has_input())
+    topic.send(*numbers(1, 2, 3), partition=1)
+    wait_for(live.has_input)
+    assert read(live) == [1, 2, 3]
