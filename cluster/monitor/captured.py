@@ -6,6 +6,7 @@ from contextlib import suppress
 from datetime import date, timedelta
 from decimal import Decimal
 from functools import partial
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -35,6 +36,8 @@ class CapturedValues:
             case FunctionType() | type() if self._pickler.reducer_override(value) is NotImplemented:
                 return ()  # only its name is stored
             case type() if value.__module__ == "builtins":
+                return ()
+            case ModuleSpec() | SourceFileLoader():  # they only say where a module was found
                 return ()
             case ModuleType() if not _is_by_value(value):
                 return ()
