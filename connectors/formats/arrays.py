@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ...plan.core.arrays import Ints, Mask, as_mask, codes_of
+from ...plan.core.arrays import Ints, Mask, as_mask, codes_of, cut_at
 
 _CACHED_BYTES = 1 << 18
 
@@ -37,6 +37,25 @@ def count_byte(data: bytes | pa.Buffer, byte: int) -> int:
 def find_byte(data: bytes | pa.Buffer, byte: int) -> Ints:
     pieces = enumerate(pieces_of(data))
     return np.concatenate([(codes == byte).nonzero()[0] + number * _CACHED_BYTES for number, codes in pieces])
+
+
+def find_rare_byte(data: bytes, byte: int) -> Ints:
+    """As `find_byte`, and quicker if it is under one in a hundred, since eight places are ruled out at a time."""
+    found = []
+    for number, codes in enumerate(pieces_of(data)):
+        eights = np.packbits(codes == byte)
+        (used,) = (eights != 0).nonzero()
+        (bits,) = np.unpackbits(eights.take(used)).view(bool).nonzero()
+        found.append((used.take(bits >> 3) << 3) + (bits & 7) + number * _CACHED_BYTES)
+    return np.concatenate(found)
+
+
+def is_utf8(data: pa.Buffer) -> bool:
+    try:
+        cut_at(data, np.array([0, data.size])).cast(pa.string())
+    except pa.ArrowInvalid:
+        return False
+    return True
 
 
 def relist(lists: pa.Array, elements: pa.Array) -> pa.Array:

@@ -17,7 +17,7 @@ from ...plan.core.errors import UserError
 from ...plan.stages.tables import Field
 from ..base import Decoded, Record, Rejected
 from ..options import TableOptions
-from .arrays import find_byte, matches
+from .arrays import bytes_of, find_byte, find_rare_byte, is_utf8, matches
 from .base import MAX_RECORD_BYTES, FileEncoder, FileFormat, InputFile, MessageFormat, Parsed, Part, joined
 from .faults import Fault, Faults, Spoils, rowless
 from .text_out import UnwritableError, lines
@@ -184,11 +184,9 @@ class TextFormat(FileFormat, MessageFormat):
             raise UserError(self.options.table.place, f"cannot write {self.options.table.name}: {error}", fix) from None
 
     def only_utf8(self, records: Records, faults: Faults) -> Records:
-        try:
-            records.text.cast(pa.string())
-        except pa.ArrowInvalid:
-            return records.refuse(~matches(records.text, _UTF8), self._not_utf8("this record"), faults)
-        return records
+        if is_utf8(bytes_of(records.text)):  # no character can span two records, since each ends in a line break
+            return records
+        return records.refuse(~matches(records.text, _UTF8), self._not_utf8("this record"), faults)
 
     def refuse_other_content(self, file: InputFile, head: bytes) -> None:
         """A whole file of another kind is a mistake in the script, and not a run of bad records."""
@@ -264,7 +262,7 @@ class _LineEncoder:
 
 
 def line_boundaries(data: bytes, terminator: int) -> Ints:
-    ends = find_byte(data, terminator) + 1
+    ends = find_rare_byte(data, terminator) + 1
     return np.concatenate([[0], ends, [len(data)]] if data and data[-1] != terminator else [[0], ends])
 
 

@@ -184,13 +184,14 @@ class MemberParser:
     def __init__(self, keys: Keys) -> None:
         self.keys = keys
         self._names: dict[str, Any] = {"OBJECT": Raw(b"{"), "NULL": Raw(b"n"), "OTHER": Raw(b"0"), "ABSENT": _ABSENT}
-        self._loops: list[str] = []
+        self._steps: list[str] = []
         self._taken: list[str] = []
         self._decoder = Decoder(self._struct(keys, "top"))
-        # Written out, a comprehension gets fields five times as fast as attrgetter does. No key is in its text.
-        taken = "".join(f"{value}, " for value in self._taken)
-        source = f"lambda rows: [value for top in rows {' '.join(self._loops)} for value in ({taken})]"
-        self._flatten = eval(source, self._names)
+        # Written out, a loop gets fields several times as fast as attrgetter does. No key is in its text.
+        steps = [*self._steps, f"values += ({''.join(f'{value}, ' for value in self._taken)})"]
+        body = "".join(f"        {step}\n" for step in steps)
+        exec(f"def flatten(rows):\n    values = []\n    for top in rows:\n{body}    return values", self._names)
+        self._flatten = self._names["flatten"]
 
     def parse(self, lines: pa.Array) -> tuple[dict[str, JsonValues], Mask]:
         """The members, and which lines are refused and so have none. A line is UTF-8, and ends in a line break."""
@@ -220,9 +221,12 @@ class MemberParser:
                 fields.append((name, Raw, _ABSENT))
             else:
                 below = f"{variable}_{number}"
-                other = f"NULL if {value} is None else ABSENT if {value} is ABSENT else OTHER"
-                self._taken.append(f"OBJECT if {below} is not blank_{below} else {other}")
-                self._loops.append(f"for {below} in [{value} if type({value}) is type_{below} else blank_{below}]")
+                other = f"NULL if {below} is None else ABSENT if {below} is ABSENT else OTHER"
+                self._taken.append(f"kind_{below}")
+                self._steps += [
+                    f"if type({below} := {value}) is type_{below}: kind_{below} = OBJECT",
+                    f"else: kind_{below}, {below} = {other}, blank_{below}",
+                ]
                 struct = self._struct(inner, below)
                 self._names |= {f"type_{below}": struct, f"blank_{below}": struct()}
                 fields.append((name, struct | str | float | bool | list[Raw] | None, _ABSENT))

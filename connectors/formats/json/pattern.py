@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ....plan.core.arrays import Ints, as_mask, cut_at, only
-from ..arrays import bytes_of, find_byte, matches, offsets_of, pieces_of
+from ..arrays import bytes_of, find_byte, is_utf8, matches, offsets_of, pieces_of
 
 _BARE = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d+)?|true|false"
 
@@ -60,7 +60,7 @@ def _read(records: pa.Array, pattern: _Pattern, names: Sequence[str]) -> list[pa
     inner = [commas[at :: len(gaps) - 2] - gap.index(b",") for at, gap in enumerate(gaps[1:-1])]
     starts = [lines[:-1], *inner, lines[1:] - len(gaps[-1])]
     spans = [(start + len(gap), end) for gap, start, end in zip(gaps, starts, starts[1:], strict=False)]
-    if any((start > end).any() for start, end in spans) or not _is_utf8(data):
+    if any((start > end).any() for start, end in spans) or not is_utf8(data):
         return None
     for gap, start in zip(gaps, starts, strict=True):
         windows = np.ndarray(data.size - len(gap) + 1, f"V{len(gap)}", data, strides=(1,))
@@ -80,14 +80,6 @@ def _special_bytes(data: bytes | pa.Buffer) -> int:
     """Counts the bytes that a plain string cannot hold."""
     found = ((codes == ord('"')) | (codes == ord("\\")) | (codes < 32) for codes in pieces_of(data))
     return sum(int(np.count_nonzero(special)) for special in found)
-
-
-def _is_utf8(data: pa.Buffer) -> bool:
-    try:
-        cut_at(data, np.array([0, data.size])).cast(pa.string())
-    except pa.ArrowInvalid:
-        return False
-    return True
 
 
 def _between(data: pa.Buffer, start: Ints, end: Ints) -> pa.Array:
