@@ -21,6 +21,7 @@ from .template import template
 # Ray reads these when it is imported, and the processes that it starts inherit them.
 QUIET = internals.QUIET_SETTINGS | {
     "OPENBLAS_NUM_THREADS": "1",
+    "ARROW_DEFAULT_MEMORY_POOL": "system",  # so that Arrow and numpy reuse each other's memory
     # glibc would hand each round's large arrays back to the kernel, and fault them in again in the next.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(96 << 20),
