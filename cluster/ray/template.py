@@ -26,11 +26,12 @@ _START = "import sys; sys.path[:] = sys.argv[4:]; import {} as template; templat
 def template(folder: Path, modules: Sequence[str], is_lean: bool) -> Iterator[tuple[list[str], int]]:
     """Gives the words to put before a worker's script, and the process whose children the workers will be."""
     address = str(folder / "template")
-    modules = [*modules, *(name for name in sys.modules if name.startswith(_OURS))]
+    listing = folder / "modules"  # as arguments, they would fill each worker's line in ps
+    listing.write_text(" ".join([*modules, *(name for name in sys.modules if name.startswith(_OURS))]))
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address)
         listener.listen(socket.SOMAXCONN)
-        arguments = str(listener.fileno()), " ".join(modules), "lean" * is_lean
+        arguments = str(listener.fileno()), str(listing), "lean" * is_lean
         command = [sys.executable, "-c", _START.format(__name__), *arguments, *sys.path]
         process = Popen(
             command, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, pass_fds=[listener.fileno()], process_group=0
@@ -42,11 +43,11 @@ def template(folder: Path, modules: Sequence[str], is_lean: bool) -> Iterator[tu
             process.kill()
 
 
-def serve(listener_fd: str, modules: str, is_lean: str) -> None:
+def serve(listener_fd: str, listing: str, is_lean: str) -> None:
     """Ends with the process that started it, whose pipe is its input."""
     if is_lean:
         keep_lean()
-    for module in modules.split():
+    for module in Path(listing).read_text().split():
         import_module(module)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that no worker is left a zombie
     with socket.socket(fileno=int(listener_fd)) as listener:
