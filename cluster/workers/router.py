@@ -12,6 +12,7 @@ import pyarrow as pa
 from ...connectors.base import FiniteSource, LiveSource, Split
 from ...connectors.registry import open_source
 from ...connectors.replay import Replayable
+from ...plan.core.garbage import no_collection
 from ...plan.expressions.aggregates.sequence import at_times
 from ...plan.expressions.volatile import Draws
 from ...plan.stages.columns import FIRST_SEQUENCE
@@ -108,6 +109,7 @@ class Router(Worker):
     def _save(self, writes: Writes) -> Saved:
         return Saved({}, {}, marks={key: partition.mark for key, partition in self._partitions.items()})
 
+    @no_collection()  # until the split's messages are gone again
     def _decode_split(self, index: int, split: Split, now_ms: int) -> Scanned:
         source, scan = self._sources[index], self._scans[index]
         assert isinstance(source, FiniteSource | Replayable)

@@ -27,9 +27,7 @@ class BoundedKafka(KafkaInput, FiniteSource):
     @cached_property
     def _reader(self) -> Reader:
         # What is fetched past a split's end is wasted, and the next split waits for the running fetch.
-        return Reader(
-            self._kafka, {"queued.min.messages": 10_000, "fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 1}
-        )
+        return Reader(self._kafka, {"queued.min.messages": 1000, "fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 1})
 
     def splits(self, size: int) -> list[Split]:
         starts = self._starts()

@@ -1,9 +1,7 @@
 """Fetches the messages of assigned partitions, and keeps them by partition until they are taken."""
 
-import gc
 import time
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import compress, groupby
 from typing import Any, cast
@@ -11,6 +9,7 @@ from typing import Any, cast
 from confluent_kafka import KafkaError, Message
 
 from ...plan.core.errors import JobError
+from ...plan.core.garbage import no_collection
 from .cluster import Partition
 from .options import KafkaOptions
 
@@ -72,7 +71,7 @@ class Reader:
 
     def fetch(self, count: int, wait_s: float) -> bool:
         """Takes what the client has at hand, waiting only for the first message. False if nothing came."""
-        with _no_collection():
+        with no_collection():
             messages = self._consumer.consume(min(count, _MOST_MESSAGES), 0)
             if not messages and wait_s > 0 and (first := self._consumer.poll(wait_s)) is not None:
                 messages = [first, *self._consumer.consume(min(count, _MOST_MESSAGES) - 1, 0)]
@@ -174,15 +173,3 @@ def offset_of(message: Message) -> int:
 
 def _partition_of(message: Message) -> Partition:
     return Partition(cast(str, message.topic()), cast(int, message.partition()))
-
-
-@contextmanager
-def _no_collection() -> Iterator[None]:
-    """Messages form no cycles, yet making many of them sets off collections that cost as much as the reading."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
