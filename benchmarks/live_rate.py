@@ -17,7 +17,7 @@ from kafka_latency import WARM_UP_S, Traffic, connect, cpu_s
 from measure import HERE, SHARDJOIN
 from services import maven
 
-RATES = (20_000, 30_000, 45_000, 70_000, 100_000, 140_000, 200_000, 280_000, 400_000)
+RATES = (10_000, 20_000, 30_000, 45_000, 70_000, 100_000, 140_000, 200_000, 280_000, 400_000)
 COMMANDS = {
     "shardjoin": [SHARDJOIN, "run", "job.sql"],
     "flink": [HERE / "peer/flink-sql", "job.sql", "parallelism.default=2", "pipeline.object-reuse=true"],
@@ -44,6 +44,7 @@ def main():
     parser.add_argument("--engines", default=",".join(COMMANDS))
     args, kafka = parser.parse_args(), connect()
     os.environ["FLINK_JARS"] = maven.class_path(maven.FLINK_CONNECTORS, with_dependencies=False)
+    os.environ["FLINK_GC"] = "G1"
     print("| Engine | Events a second | p99, ms | Cores |\n|---|---|---|---|")
     for engine in args.engines.split(","):
         with tempfile.TemporaryDirectory() as folder, closing(Traffic(kafka)) as traffic:
