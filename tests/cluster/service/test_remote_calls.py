@@ -7,7 +7,7 @@ import ssl
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -25,14 +25,15 @@ TOKEN = "0123456789abcdef" * 4
 SERVICE = """
 import os, socket, sys
 from shardjoin.cluster.protocol.release import release
+from shardjoin.cluster.remote import server
 from shardjoin.cluster.remote.messages import Greeting, python_version
-from shardjoin.cluster.remote.server import ControlService
 
+server.MAX_CALLS = 3
 nodes = [("127.0.0.1", "/on/another/machine")]
 greeting = Greeting(release(), python_version(), sys.argv[2], "127.0.0.1:1", "127.0.0.1:2", False, nodes)
 listener = socket.create_server(("127.0.0.1", 0))
 print(listener.getsockname()[1], flush=True)
-ControlService(sys.argv[1], lambda: greeting).serve(listener)
+server.ControlService(sys.argv[1], lambda: greeting).serve(listener)
 """
 
 
@@ -181,3 +182,25 @@ def test_a_command_that_the_head_suggests_comes_with_the_address(head, capsys, m
     monkeypatch.setenv("SHARDJOIN_ADDRESS", head.dialled)
     head.call(print, "To go on: shardjoin resume ctr")
     assert capsys.readouterr().err == ""
+
+
+def test_a_call_past_the_limit_is_refused_until_another_ends(head):
+    def follow():
+        import time
+
+        while True:
+            print("waiting")
+            time.sleep(0.02)
+
+    def is_taken():
+        with suppress(JobError):
+            return head.call(len, "a")
+
+    with ExitStack() as clients:
+        for _ in range(3):
+            link, lines = send(head.dialled, tls.client_context(TOKEN), request_for(follow, is_passive=True))
+            clients.enter_context(link), clients.enter_context(lines)
+            assert any(text.startswith(b'{"stdout"') for text in lines)
+        with pytest.raises(JobError, match="already running 3 commands"):
+            head.call(len, "a")
+    wait_for(is_taken)

@@ -10,12 +10,13 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import bag, json_lines, published, shardjoin, wait_for
+from harness import COMMAND, bag, json_lines, published, shardjoin, wait_for
 from service.ads import PAIRS, TABLES, Traffic, refusal, report_of, stored_text, succeed, view_of, wait_for_view
 
 from shardjoin.cluster.launch.standing import NodeSpec, StartedNode, started_nodes
 from shardjoin.cluster.protocol.job import WorkerId
 from shardjoin.cluster.ray.sharing import spread
+from shardjoin.cluster.remote.client import reach
 
 FINITE = PAIRS.replace(", 'source.monitor-interval' = '100 ms'", "")
 ONE_OF_EACH = ("--shards", 1, "--set", "shardjoin.routers=1")
@@ -97,6 +98,27 @@ def test_submit_replaces_a_running_job_unless_the_change_is_refused(cluster, her
     wait_for(lambda: bag(published("out")) == after)
     succeed("stop", "job", "--drain")
     assert bag(published("out")) == after != before
+
+
+@pytest.mark.slow
+def test_serve_puts_a_control_service_before_a_bare_ray(cluster, here):
+    traffic = Traffic(here).step(30)
+    Path("batch.sql").write_text(FINITE)
+    (served := here / "served").mkdir()
+    ray_address = reach(cluster["address"]).ray_address
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        serve = ["cluster", "serve", "--address", ray_address, "--port", str(port)]
+        assert "Choose another --listen or --port" in refusal(*serve)
+    with subprocess.Popen([COMMAND, *serve], cwd=served, stderr=subprocess.PIPE, text=True) as service:
+        try:
+            assert "Serving clients" in service.stderr.readline()
+            assert reach(f"127.0.0.1:{port}").call(os.getcwd) == str(served)
+            succeed("submit", "batch.sql", "--address", f"127.0.0.1:{port}", *ONE_OF_EACH)
+            wait_for_view(lambda view: view["state"] == "finished", ".shardjoin/batch")
+        finally:
+            service.terminate()
+    assert bag(published("out")) == bag(traffic.pairs())
 
 
 def test_each_role_is_dealt_out_by_the_nodes_cpus():
