@@ -8,12 +8,13 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import psutil
-from kafka_latency import WARM_UP_S, Traffic, connect, cpu_s
+from kafka_latency import Traffic, connect, cpu_s
 from measure import HERE, SHARDJOIN
 from services import maven
 
@@ -29,9 +30,9 @@ def climb(engine, job, traffic, seconds):
     traffic.flow(RATES[0], seconds)  # for Java to compile its code
     failures = 0
     for rate in RATES:
-        before_s = cpu_s(job)
+        before_s, began_s = cpu_s(job), time.monotonic()
         p99_ms = np.percentile(traffic.flow(rate, seconds, patience_s=20), 99, method="higher")
-        cores = (cpu_s(job) - before_s) / (WARM_UP_S + seconds)
+        cores = (cpu_s(job) - before_s) / (time.monotonic() - began_s)
         print(f"| {engine} | {rate:,} | {p99_ms:,.0f} | {cores:.2f} |", flush=True)
         failures = failures + 1 if p99_ms >= 1000 else 0
         if failures == 2 or np.isinf(p99_ms):
