@@ -228,7 +228,8 @@ def joined(pieces: Sequence[Decoded]) -> Decoded:
         return [record for at, run in runs for record in pieces[at].trace([row - starts[at] for row in run])]
 
     rejected = tuple(bad for piece in pieces for bad in piece.rejected)
-    return Decoded(pa.concat_batches([piece.rows for piece in pieces]), trace, rejected)
+    tombstones = sum(piece.tombstones for piece in pieces)
+    return Decoded(pa.concat_batches([piece.rows for piece in pieces]), trace, rejected, tombstones)
 
 
 def encode_json_lines(rows: pa.RecordBatch) -> bytes:

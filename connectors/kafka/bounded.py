@@ -9,6 +9,7 @@ from functools import cached_property
 from confluent_kafka import Message
 
 from ..base import Decoded, FiniteSource, Json, Split
+from ..formats.base import joined
 from ..replay import cut_ranges
 from . import offsets as kafka_offsets
 from .cluster import Partition
@@ -16,6 +17,7 @@ from .input import KafkaInput
 from .reader import Reader, offset_of
 
 _FEW_RECORDS = 100
+_PIECE_BYTES = 4 << 20
 
 
 class BoundedKafka(KafkaInput, FiniteSource):
@@ -27,7 +29,8 @@ class BoundedKafka(KafkaInput, FiniteSource):
     @cached_property
     def _reader(self) -> Reader:
         # What is fetched past a split's end is wasted, and the next split waits for the running fetch.
-        return Reader(self._kafka, {"queued.min.messages": 1000, "fetch.wait.max.ms": 10, "fetch.queue.backoff.ms": 1})
+        ahead = {"queued.max.messages.kbytes": _PIECE_BYTES >> 10, "fetch.queue.backoff.ms": 1}
+        return Reader(self._kafka, {**ahead, "fetch.wait.max.ms": 10})
 
     def splits(self, size: int) -> list[Split]:
         starts = self._starts()
@@ -41,7 +44,7 @@ class BoundedKafka(KafkaInput, FiniteSource):
         """The first few records of each topic say how many make up `size` bytes."""
         if ranges and partition.topic != self._sampled:
             self._sampled, (first, end) = partition.topic, ranges[0]
-            self._fetch(partition, topic_id, first, min(first + _FEW_RECORDS, end))
+            list(self._pieces(partition, topic_id, first, min(first + _FEW_RECORDS, end)))
         step = self._reader.count_for(size) if self._reader.message_bytes else 100_000
         return list(cut_ranges(str(partition), topic_id, ranges, step, size))
 
@@ -53,8 +56,8 @@ class BoundedKafka(KafkaInput, FiniteSource):
             end, count = end - count, min(8 * count, max(self._reader.count_for(size), _FEW_RECORDS))
 
     def read(self, split: Split) -> Decoded:
-        messages = self._fetch(Partition.named(split.origin), split.version, split.start, split.end)
-        return self._kafka.layout.decode(messages, self._fields).share(0, len(messages))
+        pieces = self._pieces(Partition.named(split.origin), split.version, split.start, split.end)
+        return joined([self._kafka.layout.decode(each, self._fields).share(0, len(each)) for each in pieces])
 
     def close(self) -> None:
         if reader := vars(self).pop("_reader", None):
@@ -65,16 +68,20 @@ class BoundedKafka(KafkaInput, FiniteSource):
     def _ids_in(self, saved: Json) -> Iterable[tuple[str, str]]:
         return [(Partition.named(origin).topic, version) for origin, version in saved["versions"].items()]
 
-    def _fetch(self, partition: Partition, topic_id: str, start: int, end: int) -> list[Message]:
+    def _pieces(self, partition: Partition, topic_id: str, start: int, end: int) -> Iterator[list[Message]]:
+        """While one is decoded, the client fetches the next."""
         self._confirm(partition.topic, topic_id)
         self._reader.assign(partition, start)
         fetched = self._reader.partitions[partition]
         while fetched.offset < end:
-            if not self._reader.fetch(end - fetched.offset, 0.5):
+            if (wanted := self._reader.count_for(_PIECE_BYTES) - len(fetched.messages)) <= 0:
+                yield fetched.messages
+                fetched.messages = []
+            elif not self._reader.fetch(min(wanted, end - fetched.offset), 0.5):
                 self._confirm(partition.topic, topic_id)
         self._reader.release(partition)
         self._confirm(partition.topic, topic_id)
-        return fetched.messages[: bisect_left(fetched.messages, end, key=offset_of)]
+        yield fetched.messages[: bisect_left(fetched.messages, end, key=offset_of)]
 
     def _confirm(self, name: str, topic_id: str) -> None:
         """Waits out an outage."""

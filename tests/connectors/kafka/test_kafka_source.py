@@ -265,6 +265,21 @@ def test_tombstones_are_counted_and_bad_records_named(source, kafka):
     assert traced[b'{"n": 2}'] == f"{topic.name} partition 1 offset 3"
 
 
+def test_a_split_that_is_decoded_in_pieces_keeps_each_records_order_and_place(source, kafka):
+    topic, padding = kafka.topic(), "x" * 100_000
+    values = [json.dumps({"n": n, "padding": padding}) for n in range(130)]
+    values[3] = values[120] = None
+    values[7] = values[125] = "{broken"
+    topic.send(*values)
+    bounded = source("n INT", topic.options({"scan.bounded.mode": "latest-offset", "json.ignore-parse-errors": True}))
+    [split] = bounded.splits(64 << 20)
+    topic.send(*numbers(130))
+    decoded, good = bounded.read(split), [n for n in range(130) if n not in (3, 7, 120, 125)]
+    assert (decoded.rows["n"].to_pylist(), decoded.tombstones) == (good, 2)
+    places = [record.position for record in [*decoded.trace(range(126)), *(bad.record for bad in decoded.rejected)]]
+    assert places == [f"{topic.name} partition 0 offset {n}" for n in [*good, 7, 125]]
+
+
 @pytest.mark.parametrize("format", ["json", "csv", "avro", "raw"])
 def test_a_batch_of_tombstones_alone(source, kafka, format):
     topic = kafka.topic()
