@@ -8,6 +8,7 @@ import argparse
 import json
 import os
 import re
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,7 @@ from shardjoin.connectors.formats.base import message_format  # noqa: E402
 from shardjoin.connectors.options import TableOptions  # noqa: E402
 
 PARTITIONS = 4
+RUNS = {"shardjoin": 3, "flink": 1}
 COLUMNS = {
     "impressions": "request_id STRING, ad_id STRING, user_id STRING, impression_time TIMESTAMP(3)",
     "clicks": "request_id STRING, ad_id STRING, user_id STRING, click_time TIMESTAMP(3)",
@@ -143,11 +145,15 @@ def main():
             topics = [job.fill(kafka, name, format) for name in COLUMNS]
             events = sum(sum(topic.ends()) for topic in topics)
             for engine in args.engines.split(","):
-                with tempfile.TemporaryDirectory() as folder:
-                    Path(folder, "job.sql").write_text(script(job.text, topics, out := kafka.topic(), format))
-                    seconds = timed(commands[engine], folder)
-                right &= (same := job.is_right(out))
-                cells = [format, f"{events:,}", engine, f"{seconds:.1f}", f"{events / seconds:,.0f}"]
+                times, same = [], True
+                for _ in range(RUNS[engine]):
+                    with tempfile.TemporaryDirectory() as folder:
+                        Path(folder, "job.sql").write_text(script(job.text, topics, out := kafka.topic(), format))
+                        times.append(timed(commands[engine], folder))
+                    same &= job.is_right(out)
+                right &= same
+                seconds, every = statistics.median(times), ", ".join(f"{each:.1f}" for each in times)
+                cells = [format, f"{events:,}", engine, f"{seconds:.1f} (of {every})", f"{events / seconds:,.0f}"]
                 print(f"| {' | '.join(cells)} | {'yes' if same else 'NO'} |", flush=True)
         finally:
             kafka.delete_topics()
