@@ -26,7 +26,7 @@ def checked(answer: Answer, folder: Path, script: Path, *flags: str, runs: int =
     times, report = ", ".join(f"{run.seconds:.1f}" for run in every), median.report
     print(
         f"  shardjoin {script.name} {' '.join(flags)}: {median.seconds:.1f} s (of {times}), "
-        f"{report['peak_rows_held']:,} held at most, {median.anonymous_mb} MB anonymous, {median.shared_mb} MB shared",
+        f"{report['peak_rows_held']:,} held at most, {median.anonymous_mb} MB anonymous",
         flush=True,
     )
     return median

@@ -1,22 +1,23 @@
-"""Draws docs/performance.svg from the lines that `bench.py ctr hot` prints, read from standard input."""
+"""Draws docs/performance.svg from the lines that `bench.py wide ctr hot` prints, read from standard input."""
 
 import re
 import sys
 from pathlib import Path
 
-_PART = {"ctr": "ctr.sql", "hot": "hot_key.sql, half of all rows on one key"}
-_TIME = re.compile(r"  (shardjoin \S+ :|DuckDB|Flink \w+)[^:]*:? ([\d.]+) s")
+_PART = {
+    "wide": "wide.sql, nested logs",
+    "ctr": "ctr.sql, flat logs",
+    "hot": "hot_key.sql, half of all rows on one key",
+}
+_ENGINES = ("shardjoin", "Flink streaming", "Flink batch", "DuckDB")
 
 
 def main() -> None:
     rows: list[tuple[str, float | None]] = []
-    part = ""
-    for line in sys.stdin:
-        if not line.startswith(" "):
-            part = _PART.get(line.strip(), "")
-            rows += [(part, None)] if part else []
-        elif part and (found := _TIME.match(line)):
-            rows.append(("shardjoin" if found[1].startswith("shardjoin") else found[1], float(found[2])))
+    for part, lines in re.findall(r"(?m)^(\w+)\n((?: .*\n)+)", sys.stdin.read()):
+        if part in _PART:
+            firsts = {engine: re.search(rf"(?m)^  {engine}[^:\n]*: ([\d.]+) s", lines) for engine in _ENGINES}
+            rows += [(_PART[part], None), *((engine, float(found[1])) for engine, found in firsts.items() if found)]
     scale = 460 / max(seconds or 0 for _, seconds in rows)
     shapes = []
     for number, (label, seconds) in enumerate(rows):

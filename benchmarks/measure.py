@@ -26,7 +26,6 @@ _RANGES = {"ctr": "5 MINUTE", "long_wait": "4 HOUR", "hot_key": "5 MINUTE"}
 class Measured:
     seconds: float
     anonymous_mb: int  # the peak, summed over all processes
-    shared_mb: int  # the most shared memory that one process had mapped
     report: dict
 
 
@@ -59,18 +58,17 @@ def start(folder: Path, script: Path, *flags: str) -> psutil.Popen:
 def shardjoin(folder: Path, script: Path, *flags: str) -> Measured:
     """The whole process, Ray's start and end included."""
     process, began = start(folder, script, *flags), time.perf_counter()
-    anonymous = shared = 0
+    anonymous = 0
     while True:
         try:
             process.wait(0.5)
             break
         except psutil.TimeoutExpired:
-            now = memory_mb(process)
-            anonymous, shared = max(anonymous, now[0]), max(shared, now[1])
+            anonymous = max(anonymous, memory_mb(process))
     seconds = time.perf_counter() - began
     if process.returncode:
         sys.exit(process.stderr.read())
-    return Measured(seconds, anonymous, shared, json.loads((folder / "report.json").read_text()))
+    return Measured(seconds, anonymous, json.loads((folder / "report.json").read_text()))
 
 
 def flink(folder: Path, script: Path, *options: str) -> float:
@@ -83,9 +81,9 @@ def flink(folder: Path, script: Path, *options: str) -> float:
     return time.perf_counter() - began
 
 
-def memory_mb(root: psutil.Process) -> tuple[int, int]:
-    """Anonymous memory over a process tree, and the most shared memory that one of its processes maps."""
-    anonymous = shared = 0
+def memory_mb(root: psutil.Process) -> int:
+    """Anonymous memory over a process tree."""
+    anonymous = 0
     with suppress(psutil.NoSuchProcess):
         for process in [root, *root.children(recursive=True)]:
             with suppress(OSError, KeyError):
@@ -93,8 +91,7 @@ def memory_mb(root: psutil.Process) -> tuple[int, int]:
                     line.split(":", 1) for line in Path(f"/proc/{process.pid}/status").read_text().splitlines()
                 )
                 anonymous += int(fields["RssAnon"].split()[0])
-                shared = max(shared, int(fields["RssShmem"].split()[0]))
-    return anonymous >> 10, shared >> 10
+    return anonymous >> 10
 
 
 class Answer:

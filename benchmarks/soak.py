@@ -71,7 +71,7 @@ def main() -> None:
                 lmdb = sum(shard.file_bytes for shard in status.shards)
                 groups = sum(aggregator.rows_held for aggregator in status.aggregators)
                 print(
-                    f"{minute:6} {status.rows_held:10,} {groups:12,} {memory_mb(psutil.Process())[0]:13} "
+                    f"{minute:6} {status.rows_held:10,} {groups:12,} {memory_mb(psutil.Process()):13} "
                     f"{lmdb >> 20:8} {size(state) >> 20:12} {statistics.median(rounds_s) * 1000:16.0f} "
                     f"{cpu_s / (status.rounds - last.rounds) * 1000:19.1f} {status.late_rows:10}",
                     flush=True,
