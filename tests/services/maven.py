@@ -4,6 +4,7 @@ import hashlib
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -27,7 +28,8 @@ def class_path(artifacts, with_dependencies=True):
         with tempfile.TemporaryDirectory(dir=CACHE) as work:
             Path(work, "pom.xml").write_text(_pom(artifacts, with_dependencies))
             copy = ["dependency:copy-dependencies", "-DincludeScope=runtime", "-DoutputDirectory=jars"]
-            subprocess.run(["mvn", "-q", "-B", *copy], cwd=work, check=True)
+            # Even a quiet Maven prints colour codes, and `make kafka` may print nothing but the broker's address.
+            subprocess.run(["mvn", "-q", "-B", *copy], cwd=work, check=True, stdout=sys.__stderr__)
             if not jars.is_dir():  # another process may have been faster
                 Path(work, "jars").rename(jars)
     return f"{jars}/*"
