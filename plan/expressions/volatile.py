@@ -18,10 +18,10 @@ import numpy as np
 import pyarrow as pa
 
 from ..core.arrays import Ints, from_numpy, only, to_numpy
-from ..core.java_random import MOST_BITS, as_doubles, below, first_states, following, sequence
 from ..core.types import BIGINT, DATE, DOUBLE, INT, STRING, TIMESTAMP, TIMESTAMP_LTZ, SqlType
 from ..core.wall_clock import wall_clock_ms
 from .functions import Site, kernel, rule
+from .java_random import MOST_BITS, as_doubles, below, first_states, following, sequence
 from .predicates import walk
 from .tree import Call, Column, Expression, Literal
 

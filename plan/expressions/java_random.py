@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import Ints, Mask
+from ..core.arrays import Ints, Mask
 
 States = NDArray[np.uint64]
 
